@@ -1,0 +1,22 @@
+"""Who is asking."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from warmline.values import matches
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """A namespace and what may be done in it. The defaults describe whoever can open the socket."""
+
+    namespace: str = "default"
+    tools: tuple[str, ...] | None = None
+    """Globs of full tool names, or None for every tool."""
+    admin: bool = True
+    owner: bool = True
+    """Came through the socket, so may launch programs as the daemon's user."""
+
+    def may_use(self, full_name: str) -> bool:
+        return self.tools is None or matches(full_name, self.tools)

@@ -1,0 +1,120 @@
+"""Every setting, its type and its default. `binding` reads these declarations to check a config."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeAlias
+
+from msgspec import Meta, Struct, field
+
+MB = 1024 * 1024
+
+Effect: TypeAlias = Literal["pure", "read", "idempotent", "write"]
+Duration: TypeAlias = Annotated[float, "duration"]
+Size: TypeAlias = Annotated[int, "size"]
+Count: TypeAlias = Annotated[int, Meta(ge=1)]
+
+
+class Section(Struct, frozen=True, kw_only=True):
+    """A mapping of the config. Paths in it are absolute once loaded."""
+
+
+class Retry(Section, frozen=True, kw_only=True):
+    attempts: Annotated[int, Meta(ge=1, le=100)] = 3
+    tool_errors: bool = False
+
+
+class Undo(Section, frozen=True, kw_only=True):
+    tool: str
+    args: dict[str, Any] = {}
+
+
+class Rule(Section, frozen=True, kw_only=True):
+    """What the config, or a tool's own `_meta`, says about a tool. None leaves a key to the next source."""
+
+    effect: Effect | None = None
+    ttl: Duration | None = None
+    timeout: Duration | None = None
+    retry: Retry | None = None
+    invalidates: tuple[str, ...] | None = None
+    keeps: tuple[str, ...] | None = None
+    undo: Undo | None = None
+    cache_version: str | None = None
+
+
+class PoolSize(Section, frozen=True, kw_only=True):
+    min: Annotated[int, Meta(ge=0, le=256)] = 1
+    max: Annotated[int, Meta(ge=1, le=256)] = 1
+    """Never below `min` once loaded."""
+
+
+class Server(Section, frozen=True, kw_only=True):
+    """Exactly one of `url`, `command` and `python` is set."""
+
+    url: str | None = None
+    headers: dict[str, str] = {}
+    ca_file: Path | None = None
+    command: str | None = None
+    python: str | None = None
+    """An absolute path to a file, or a module name."""
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    cwd: Path | None = None
+    """Once loaded, the config's folder unless given."""
+    pool: PoolSize = PoolSize()
+    concurrency: Count = 64
+    start_timeout: Duration = 60.0
+    watch: tuple[Path, ...] = ()
+    invalidates: tuple[str, ...] = ()
+    keeps: tuple[str, ...] = ()
+    tools: dict[str, Rule] = {}
+
+
+class MemoSettings(Section, frozen=True, kw_only=True):
+    max_size: Size = 256 * MB
+    quarantine: Duration = 300.0
+
+
+class Limits(Section, frozen=True, kw_only=True):
+    message: Annotated[Size, Meta(ge=1024, le=1024 * MB)] = 64 * MB
+    depth: Annotated[int, Meta(ge=8, le=400)] = 200
+    steps: Count = 100_000
+    in_flight: Count = 10_000
+
+
+class Retention(Section, frozen=True, kw_only=True):
+    runs: Duration = 7 * 86400.0
+    results: Duration = 7 * 86400.0
+
+
+class LogSettings(Section, frozen=True, kw_only=True):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    max_size: Annotated[Size, Meta(ge=1024)] = 10 * MB
+    backups: Annotated[int, Meta(ge=1, le=100)] = 3
+
+
+class Settings(Section, frozen=True, kw_only=True):
+    state_dir: Path
+    socket: Path
+    drain: Duration = 30.0
+    memo: MemoSettings = MemoSettings()
+    limits: Limits = Limits()
+    retention: Retention = Retention()
+    log: LogSettings = LogSettings()
+    servers: dict[str, Server] = {}
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    """Settings, and what is known of where they came from."""
+
+    path: Path
+    """The file, which need not exist if it is the user's default."""
+    settings: Settings
+    secrets: frozenset[str] = frozenset()
+    """Strings that must never appear in a log or an error."""
+    lines: dict[tuple[str | int, ...], int] = field(default_factory=dict)
+
+    def where(self, *key: str) -> str:
+        """A key as a message names it: `servers.git.command (warmline.yaml:14)`."""
+        line = self.lines.get(key)
+        return ".".join(key) + (f" ({self.path.name}:{line})" if line else "")

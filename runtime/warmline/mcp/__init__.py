@@ -1,0 +1,1 @@
+"""The Model Context Protocol, in both eras and for both sides."""

@@ -1,0 +1,160 @@
+"""The client's side of an MCP conversation, in whichever era the server speaks."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from warmline.errors import TooLarge, Unavailable, WarmlineError
+from warmline.mcp import protocol
+from warmline.rpc.peer import Handler, Id, Peer, RemoteError
+from warmline.values import Json, Object
+from warmline.version import __version__
+
+MAX_PAGES = 1000
+
+_INFO = {"name": "warmline", "version": __version__}
+_ENVELOPE = {
+    protocol.VERSION: protocol.STATELESS_VERSION,
+    protocol.CLIENT_CAPABILITIES: {},
+    protocol.CLIENT_INFO: _INFO,
+}
+
+
+class McpClient(Handler):
+    """Negotiates an era, then shapes requests for it. Attach a channel to `peer` first."""
+
+    def __init__(
+        self, on_event: Callable[[str, Object], None], on_noise: Callable[[WarmlineError, bytes], None]
+    ) -> None:
+        self.peer = Peer(self)
+        self.version = ""
+        self.capabilities: Object = {}
+        self._on_event = on_event
+        self._on_noise = on_noise
+        self._listeners: dict[int, Callable[[Object], None]] = {}
+        self._last_token = 0
+
+    @property
+    def stateless(self) -> bool:
+        return self.version == protocol.STATELESS_VERSION
+
+    async def open(self) -> None:
+        """Agree on a revision.
+
+        `initialize` goes first: some older servers exit or hang on any other first message, while a
+        stateless server just refuses it.
+        """
+        try:
+            await self._initialize()
+        except RemoteError as refusal:
+            try:
+                await self._discover()
+            except RemoteError:
+                raise Unavailable(f"it refused the MCP handshake ({refusal.message})") from refusal
+
+    def request(self, method: str, params: Object) -> tuple[int, asyncio.Future[Json]]:
+        """As `Peer.request`, with what the era requires added."""
+        if self.stateless:
+            params = params | {"_meta": params.get("_meta", {}) | _ENVELOPE}
+        return self.peer.request(method, params)
+
+    async def call(self, method: str, params: Object) -> Json:
+        """Send a request and wait. Cancelling this cancels it on the server."""
+        request_id, reply = self.request(method, params)
+        try:
+            return await reply
+        except asyncio.CancelledError:
+            self.peer.forget(request_id)
+            self.cancel(request_id)
+            raise
+
+    def cancel(self, request_id: Id) -> None:
+        with suppress(WarmlineError):
+            self.peer.notify("notifications/cancelled", {"requestId": request_id})
+
+    async def probe(self) -> None:
+        """Return once the server has answered anything at all."""
+        with suppress(RemoteError):
+            await self.call("server/discover" if self.stateless else "ping", {})
+
+    async def list_all(self, method: str, field: str, key: str) -> list[Object]:
+        """Each item of a paged list once, even if the cursor repeats or never ends."""
+        items: dict[str, Object] = {}
+        params: Object = {}
+        cursors: set[str] = set()
+        barren = 0
+        for _ in range(MAX_PAGES):
+            page = await self.call(method, params)
+            if not isinstance(page, dict) or not isinstance(page.get(field), list):
+                raise Unavailable(f"its answer to {method} has no '{field}' list")
+            known = len(items)
+            for item in page[field]:
+                if isinstance(item, dict) and isinstance(item.get(key), str):
+                    items.setdefault(item[key], item)
+            barren = barren + 1 if len(items) == known else 0
+            cursor = page.get("nextCursor")
+            if not isinstance(cursor, str) or cursor in cursors or barren == 5:
+                break
+            cursors.add(cursor)
+            params = {"cursor": cursor}
+        return list(items.values())
+
+    def follow_progress(self, listener: Callable[[Object], None]) -> int:
+        """The `progressToken` whose notifications go to `listener`, until `unfollow_progress`."""
+        self._last_token += 1
+        self._listeners[self._last_token] = listener
+        return self._last_token
+
+    def unfollow_progress(self, token: int) -> None:
+        del self._listeners[token]
+
+    def on_request(self, method: str, params: Object, request_id: Id) -> Json:
+        if method == "ping":
+            return {}
+        if method == "roots/list":
+            return {"roots": []}
+        raise RemoteError.of(protocol.METHOD_NOT_FOUND, f"Warmline does not serve {method}.")
+
+    def on_notification(self, method: str, params: Object) -> None:
+        if method != "notifications/progress":
+            self._on_event(method, params)
+        elif isinstance(token := params.get("progressToken"), int) and token in self._listeners:
+            self._listeners[token]({k: params[k] for k in ("progress", "total", "message") if k in params})
+
+    def on_garbage(self, error: WarmlineError, head: bytes) -> bool:
+        self._on_noise(error, head)
+        if isinstance(error, TooLarge) and b'"result"' in head:
+            # Some call's reply is gone and there is no telling whose. Better to end them than to hang.
+            self.peer.lose(error)
+        return False
+
+    async def _initialize(self) -> None:
+        offer = {"protocolVersion": protocol.HANDSHAKE_VERSIONS[-1], "capabilities": {}, "clientInfo": _INFO}
+        answer = await self.peer.call("initialize", offer)
+        version = answer.get("protocolVersion") if isinstance(answer, dict) else None
+        if version not in protocol.HANDSHAKE_VERSIONS:
+            raise RemoteError.of(protocol.UNSUPPORTED_VERSION, f"it offers revision {version!r:.40}")
+        self._adopt(version, answer)
+        self.peer.notify("notifications/initialized", {})
+
+    async def _discover(self) -> None:
+        answer = await self.peer.call("server/discover", {"_meta": _ENVELOPE})
+        versions = answer.get("supportedVersions") if isinstance(answer, dict) else None
+        if not isinstance(versions, list) or protocol.STATELESS_VERSION not in versions:
+            raise RemoteError.of(protocol.UNSUPPORTED_VERSION, f"it offers revisions {versions!r:.80}")
+        self._adopt(protocol.STATELESS_VERSION, answer)
+        wanted = {
+            f"{kind}ListChanged": True
+            for kind in ("tools", "prompts", "resources")
+            if isinstance(self.capabilities.get(kind), dict) and self.capabilities[kind].get("listChanged")
+        }
+        if wanted:
+            # Its reply comes only when the subscription ends.
+            self.peer.forget(self.request("subscriptions/listen", {"notifications": wanted})[0])
+
+    def _adopt(self, version: str, answer: Object) -> None:
+        self.version = version
+        capabilities = answer.get("capabilities")
+        self.capabilities = capabilities if isinstance(capabilities, dict) else {}

@@ -1,0 +1,30 @@
+"""MCP's revisions and reserved names, and the names that Warmline adds under `_meta`."""
+
+HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+"""Revisions that begin with `initialize`, oldest first."""
+STATELESS_VERSION = "2026-07-28"
+"""The revision in which each request states its version and capabilities."""
+
+VERSION = "io.modelcontextprotocol/protocolVersion"
+CLIENT_CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+CLIENT_INFO = "io.modelcontextprotocol/clientInfo"
+SERVER_INFO = "io.modelcontextprotocol/serverInfo"
+SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
+
+POLICY = "warmline/policy"
+"""On a tool: its effect and the other keys of a tool rule."""
+KEY = "warmline/key"
+"""On a call that writes: the same string on every attempt."""
+WRAPPED = "warmline/wrapped"
+"""On a tool or a result: the value is `structuredContent.result`, because it is not an object."""
+
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+UNSUPPORTED_VERSION = -32022
+
+LIST_CHANGES = {
+    "notifications/tools/list_changed": "toolsListChanged",
+    "notifications/prompts/list_changed": "promptsListChanged",
+    "notifications/resources/list_changed": "resourcesListChanged",
+}
+"""Each notification, and the flag that asks for it in `subscriptions/listen`."""

@@ -1,0 +1,147 @@
+"""The server's side of an MCP conversation, in whichever era the client speaks."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from types import CoroutineType
+
+from warmline.mcp import protocol
+from warmline.rpc.peer import Handler, Id, Peer, RemoteError
+from warmline.values import Json, Object
+
+_CACHEABLE = frozenset(
+    {
+        "server/discover",
+        "tools/list",
+        "prompts/list",
+        "resources/list",
+        "resources/templates/list",
+        "resources/read",
+    }
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One request from an MCP client."""
+
+    params: Object
+    meta: Object
+    stateless: bool
+    progress: Callable[[Object], None] | None
+    """Sends `{progress, total?, message?}`. None when the client did not ask for progress."""
+
+
+class McpServer(Handler):
+    """Serves the handshake, discovery, ping, cancellation and subscriptions; `methods` serve the rest.
+
+    A method returns its result, or a coroutine that does, in the shape of the handshake era.
+    """
+
+    answers_cancelled = False
+
+    def __init__(
+        self,
+        info: Object,
+        capabilities: Object,
+        methods: Mapping[str, Callable[[Request], Json]],
+        instructions: str | None = None,
+    ) -> None:
+        self.peer = Peer(self)
+        self._info = info
+        self._offer: Object = {"capabilities": capabilities}
+        if instructions:
+            self._offer["instructions"] = instructions
+        self._methods = methods
+        self._initialized = False
+        self._subscriptions: dict[Id, Object] = {}
+
+    def announce(self, change: str) -> None:
+        """Send one of `protocol.LIST_CHANGES`, if the client listens for it."""
+        if self._initialized:
+            self.peer.notify(change, {})
+        for request_id, wanted in self._subscriptions.items():
+            if wanted.get(protocol.LIST_CHANGES[change]):
+                self.peer.notify(change, {"_meta": {protocol.SUBSCRIPTION: request_id}})
+
+    def on_request(self, method: str, params: Object, request_id: Id) -> Json:
+        meta = params.get("_meta")
+        meta = meta if isinstance(meta, dict) else {}
+        if protocol.VERSION in meta or method == "server/discover":
+            return self._serve_stateless(method, params, meta, request_id)
+        if method == "initialize":
+            return self._initialize(params)
+        if method == "ping":
+            return {}
+        return self._serve(method, Request(params, meta, False, self._reporter(meta)))
+
+    def on_notification(self, method: str, params: Object) -> None:
+        if method == "notifications/cancelled":
+            self.peer.cancel(params.get("requestId"))
+
+    def on_close(self) -> None:
+        for request_id in self._subscriptions:
+            self.peer.cancel(request_id)
+
+    def _initialize(self, params: Object) -> Object:
+        self._initialized = True
+        asked = params.get("protocolVersion")
+        version = asked if asked in protocol.HANDSHAKE_VERSIONS else protocol.HANDSHAKE_VERSIONS[-1]
+        return {"protocolVersion": version, "serverInfo": self._info, **self._offer}
+
+    def _serve(self, method: str, request: Request) -> Json:
+        serve = self._methods.get(method)
+        if serve is None:
+            raise RemoteError.of(protocol.METHOD_NOT_FOUND, f"Method not found: {method}")
+        return serve(request)
+
+    def _serve_stateless(self, method: str, params: Object, meta: Object, request_id: Id) -> Json:
+        _check_envelope(meta)
+        if method == "server/discover":
+            result = {"supportedVersions": [protocol.STATELESS_VERSION], **self._offer}
+        elif method == "subscriptions/listen":
+            return self._listen(params, request_id)
+        else:
+            result = self._serve(method, Request(params, meta, True, self._reporter(meta)))
+        if type(result) is CoroutineType:
+            return self._complete_later(method, result)
+        return self._complete(method, result)
+
+    async def _complete_later(self, method: str, work: Awaitable[Object]) -> Object:
+        return self._complete(method, await work)
+
+    def _complete(self, method: str, result: Object) -> Object:
+        hints = {"ttlMs": 0, "cacheScope": "private"} if method in _CACHEABLE else {}
+        meta = (result.get("_meta") or {}) | {protocol.SERVER_INFO: self._info}
+        return {"resultType": "complete", **result, **hints, "_meta": meta}
+
+    async def _listen(self, params: Object, request_id: Id) -> None:
+        asked = params.get("notifications")
+        if not isinstance(asked, dict):
+            raise RemoteError.of(protocol.INVALID_PARAMS, "'notifications' must be an object.")
+        granted = {flag: True for flag in protocol.LIST_CHANGES.values() if asked.get(flag)}
+        acknowledgement = {"notifications": granted, "_meta": {protocol.SUBSCRIPTION: request_id}}
+        self.peer.notify("notifications/subscriptions/acknowledged", acknowledgement)
+        self._subscriptions[request_id] = granted
+        try:
+            await asyncio.wait([self.peer.closed])
+        finally:
+            del self._subscriptions[request_id]
+
+    def _reporter(self, meta: Object) -> Callable[[Object], None] | None:
+        token = meta.get("progressToken")
+        if token is None:
+            return None
+        return lambda update: self.peer.notify("notifications/progress", update | {"progressToken": token})
+
+
+def _check_envelope(meta: Object) -> None:
+    version = meta.get(protocol.VERSION)
+    if not isinstance(version, str) or not isinstance(meta.get(protocol.CLIENT_CAPABILITIES), dict):
+        needed = f"'{protocol.VERSION}' and '{protocol.CLIENT_CAPABILITIES}'"
+        raise RemoteError.of(protocol.INVALID_PARAMS, f"params._meta must carry {needed}.")
+    if version != protocol.STATELESS_VERSION:
+        data = {"requested": version, "supported": [protocol.STATELESS_VERSION]}
+        raise RemoteError.of(protocol.UNSUPPORTED_VERSION, f"Unsupported protocol version {version}.", data)

@@ -1,0 +1,160 @@
+"""Messages as bytes, in JSON or msgpack. Decoding yields plain JSON values or says what is wrong."""
+
+from __future__ import annotations
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Protocol
+
+import msgpack
+
+from warmline import values
+from warmline.errors import InvalidRequest, TooLarge, WarmlineError
+from warmline.values import Json, Object
+
+_BIG_INTEGER = 1
+_TOO_DEEP = "A value is nested too deeply. Flatten it, or raise limits.depth."
+_SURROGATE = "A string holds a lone surrogate, which is not valid Unicode. Mend the text or send base64."
+
+
+@dataclass(frozen=True, slots=True)
+class Envelope:
+    """What the two ends of an unreadable message still tell, so that only its own call fails."""
+
+    id: int | str | None = None
+    is_request: bool = False
+    succeeded: bool = False
+    """It is a reply that carries a result, with no sign of a failure."""
+
+
+class Codec(Protocol):
+    binary: bool
+
+    def encode(self, message: Object) -> bytes:
+        """Raises `InvalidRequest` or `TooLarge` for what cannot be sent."""
+
+    def decode(self, data: bytes, depth: int) -> Json:
+        """Raises `InvalidRequest` or `TooLarge` unless the result is JSON at most `depth` deep."""
+
+    def salvage(self, head: bytes, tail: bytes) -> Envelope:
+        """Read the envelope from the first and last bytes of a message."""
+
+
+class _Json:
+    """Encoding trusts its caller to pass checked values: the encoder would turn NaN into null."""
+
+    binary = False
+
+    _ID = rb'"id"\s*:\s*(-?\d{1,19}|"[^"\\]{0,200}")'
+    _FLAT = rb'"(?:jsonrpc|method)"\s*:\s*"[^"]*"'
+    _ID_FIRST = re.compile(rb"\s*\{\s*(?:%s\s*,\s*)*%s" % (_FLAT, _ID))
+    _ID_LAST = re.compile(rb"%s\s*(?:,\s*%s\s*)*\}\s*\Z" % (_ID, _FLAT))
+    _BODY = re.compile(rb'"(method|params|result|error)"\s*:')
+    _IS_ERROR = re.compile(rb'"isError"\s*:\s*true')
+
+    def encode(self, message: Object) -> bytes:
+        try:
+            return values.encode(message)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise _refusal(error) from error
+
+    def decode(self, data: bytes, depth: int) -> Json:
+        try:
+            message = values.decode(data)
+        except RecursionError as error:
+            raise TooLarge(_TOO_DEEP) from error
+        except ValueError as error:
+            raise self._diagnose(data, error) from error
+        if len(data) > depth and data.count(b"{") + data.count(b"[") > depth:
+            values.check(message, depth)
+        return message
+
+    def salvage(self, head: bytes, tail: bytes) -> Envelope:
+        found = self._ID_FIRST.match(head) or self._ID_LAST.search(tail)
+        body = self._BODY.search(head)
+        if not found or not body:
+            return Envelope()
+        identifier = found[1][1:-1].decode(errors="replace") if found[1][:1] == b'"' else int(found[1])
+        failed = self._IS_ERROR.search(head + tail) is not None
+        return Envelope(identifier, body[1] in (b"method", b"params"), body[1] == b"result" and not failed)
+
+    def _diagnose(self, data: bytes, error: ValueError) -> WarmlineError:
+        """The standard parser accepts more, so what it reads shows which value is at fault."""
+        if len(data) < values.LARGE:
+            try:
+                lenient = json.loads(data)
+                values.check(lenient, 500)
+                values.encode(lenient)
+            except WarmlineError as cause:
+                return cause
+            except UnicodeEncodeError:
+                return InvalidRequest(_SURROGATE)
+            except (ValueError, RecursionError):
+                pass
+        return InvalidRequest(f"The message is not valid JSON ({error}). Send one JSON object in UTF-8.")
+
+
+class _Msgpack:
+    binary = True
+
+    def encode(self, message: Object) -> bytes:
+        try:
+            data: bytes = msgpack.packb(message, default=_pack_big_integer)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise _refusal(error) from error
+        return data
+
+    def decode(self, data: bytes, depth: int) -> Json:
+        try:
+            message = msgpack.unpackb(data, ext_hook=_unpack_big_integer, strict_map_key=False)
+        except msgpack.StackError as error:
+            raise TooLarge(_TOO_DEEP) from error
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InvalidRequest(
+                f"The frame is not valid msgpack of a JSON value ({error!r:.120})."
+            ) from error
+        values.check(message, depth)
+        return message
+
+    def salvage(self, head: bytes, tail: bytes) -> Envelope:
+        fields: Object = {}
+        reader = msgpack.Unpacker(max_buffer_size=len(head) + 1, unicode_errors="replace")
+        reader.feed(head)
+        with suppress(TypeError, ValueError, OverflowError, msgpack.OutOfData):
+            for _ in range(reader.read_map_header()):
+                key = reader.unpack()
+                fields[key] = None  # Its presence counts even if the value is cut off.
+                fields[key] = reader.unpack()
+        identifier = fields.get("id")
+        if not isinstance(identifier, (int, str)):
+            return Envelope()
+        failed = b"\xa7isError\xc3" in head + tail
+        return Envelope(
+            identifier, "method" in fields or "params" in fields, "result" in fields and not failed
+        )
+
+
+def _refusal(error: Exception) -> WarmlineError:
+    if isinstance(error, UnicodeError):
+        return InvalidRequest(_SURROGATE)
+    if isinstance(error, RecursionError) or "recursion" in str(error):
+        return TooLarge(_TOO_DEEP)
+    return InvalidRequest(f"A value cannot be sent as JSON: {error}.")
+
+
+def _pack_big_integer(value: object) -> object:
+    if isinstance(value, int):
+        return msgpack.ExtType(_BIG_INTEGER, b"%d" % value)
+    raise TypeError(f"convert the {type(value).__name__} to a string, number, list or dict first")
+
+
+def _unpack_big_integer(code: int, data: bytes) -> int:
+    if code != _BIG_INTEGER:
+        raise ValueError(f"unknown ext type {code}")
+    return int(data)
+
+
+JSON: Codec = _Json()
+MSGPACK: Codec = _Msgpack()

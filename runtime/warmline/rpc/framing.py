@@ -1,0 +1,124 @@
+"""Cutting a byte stream into messages, without I/O. A message past the limit is never buffered."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+EDGE = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Oversized:
+    """The two ends of a message that was dropped."""
+
+    head: bytes
+    tail: bytes
+
+
+class Framing(Protocol):
+    def feed(self, data: bytes) -> list[bytes | Oversized]:
+        """The messages that these bytes complete."""
+
+    def wrap(self, payload: bytes) -> bytes:
+        """The bytes that carry one message."""
+
+
+class _Partial:
+    """A message that is still arriving. Past the limit it keeps only its ends."""
+
+    def __init__(self, limit: int) -> None:
+        self.size = 0
+        self._limit = limit
+        self._parts: list[bytes] = []
+        self._ends: Oversized | None = None
+
+    def add(self, data: bytes, *, oversized: bool = False) -> None:
+        self.size += len(data)
+        self._parts.append(data)
+        if oversized or self.size > self._limit:
+            kept, self._parts = b"".join(self._parts), []
+            ends = self._ends or Oversized(b"", b"")
+            self._ends = Oversized((ends.head + kept[:EDGE])[:EDGE], (ends.tail + kept[-EDGE:])[-EDGE:])
+
+    def peek(self) -> Oversized:
+        return self._ends or Oversized(b"", b"")
+
+    def take(self) -> bytes | Oversized:
+        whole = self._ends or b"".join(self._parts)
+        self.size, self._parts, self._ends = 0, [], None
+        return whole
+
+
+class Lines:
+    """One message a line. Blank lines are skipped."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._partial = _Partial(limit)
+
+    def feed(self, data: bytes) -> list[bytes | Oversized]:
+        *lines, rest = data.split(b"\n")
+        messages: list[bytes | Oversized] = []
+        for line in lines:
+            message: bytes | Oversized = line
+            if self._partial.size or len(line) > self._limit:
+                self._partial.add(line)
+                message = self._partial.take()
+            if isinstance(message, Oversized) or (message and not message.isspace()):
+                messages.append(message)
+        if rest:
+            self._partial.add(rest)
+        return messages
+
+    def wrap(self, payload: bytes) -> bytes:
+        return payload + b"\n"
+
+
+class Frames:
+    """A 4-byte big-endian length, then the message.
+
+    A frame past the limit is reported with its first bytes, since the rest may never come, and skipped.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._header = b""
+        self._length = 0
+        self._partial = _Partial(limit)
+        self._reported = False
+
+    def feed(self, data: bytes) -> list[bytes | Oversized]:
+        messages: list[bytes | Oversized] = []
+        if self._header:
+            data, self._header = self._header + data, b""
+        at, end = 0, len(data)
+        while at < end:
+            if self._length:
+                at = self._continue(data, at, messages)
+            elif end - at < 4:
+                self._header, at = data[at:], end
+            else:
+                length = int.from_bytes(data[at : at + 4])
+                at += 4
+                if length <= self._limit and at + length <= end:
+                    messages.append(data[at : at + length])
+                    at += length
+                else:
+                    self._length, self._reported = length, False
+        if self._length > self._limit and not self._reported:
+            self._reported = True
+            messages.append(self._partial.peek())
+        return messages
+
+    def _continue(self, data: bytes, at: int, messages: list[bytes | Oversized]) -> int:
+        piece = data[at : at + self._length - self._partial.size]
+        self._partial.add(piece, oversized=self._length > self._limit)
+        if self._partial.size == self._length:
+            message, self._length = self._partial.take(), 0
+            if not self._reported:
+                messages.append(message)
+        return at + len(piece)
+
+    def wrap(self, payload: bytes) -> bytes:
+        return len(payload).to_bytes(4) + payload

@@ -1,0 +1,235 @@
+"""One end of a JSON-RPC conversation. It sends requests and serves them, over any channel."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from types import CoroutineType
+from typing import Any, Protocol, TypeAlias
+
+from warmline.errors import Cancelled, Internal, InvalidRequest, Unavailable, UnknownMethod, WarmlineError
+from warmline.rpc.codec import Envelope
+from warmline.values import Json, Object
+
+Id: TypeAlias = int | str
+
+_log = logging.getLogger("warmline.rpc")
+
+
+class RemoteError(WarmlineError):
+    """A JSON-RPC error object: one that the other end sent, or one to send exactly as it is."""
+
+    def __init__(self, error: Object) -> None:
+        super().__init__(str(error.get("message", "")))
+        self.error = error
+
+    @classmethod
+    def of(cls, code: int, message: str, data: Json = None) -> RemoteError:
+        return cls({"code": code, "message": message} | ({} if data is None else {"data": data}))
+
+    def to_wire(self) -> Object:
+        return self.error
+
+
+class Lost(Unavailable):
+    """The request was handed to the channel, which ended before a reply. It may have been carried out."""
+
+
+class UnreadableReply(WarmlineError):
+    """A reply came, but `cause` kept it from being read."""
+
+    def __init__(self, cause: WarmlineError, *, succeeded: bool) -> None:
+        super().__init__(cause.message)
+        self.cause = cause
+        self.succeeded = succeeded
+
+
+class Channel(Protocol):
+    """What carries a peer's messages. It calls `Peer.receive`, `Peer.reject` and `Peer.lose`."""
+
+    def send(self, message: Object) -> None:
+        """Queue a message. If this raises `WarmlineError`, nothing was sent."""
+
+    def close(self) -> None:
+        """Send what is queued, then end."""
+
+    def served(self) -> None:
+        """A request that took time has been answered, so there is room for another."""
+
+
+class Handler:
+    """What a peer does with what it receives. The defaults serve nothing."""
+
+    answers_cancelled = True
+    """MCP sends no reply to a cancelled request; Warmline's own protocol does."""
+
+    def on_request(self, method: str, params: Object, request_id: Id) -> Json:
+        """Return the result, or a coroutine that does: only the latter costs a task."""
+        raise UnknownMethod(f"Method not found: {method}")
+
+    def on_notification(self, method: str, params: Object) -> None:
+        """Must not block."""
+
+    def on_garbage(self, error: WarmlineError, head: bytes) -> bool:
+        """Something arrived that belongs to no request. Return whether to answer it with the error."""
+        return True
+
+    def on_close(self) -> None:
+        """The channel has ended. Requests being served go on, so that no write is cut short."""
+
+
+class Peer:
+    """Matches replies to requests, and owns the tasks that serve the other end's requests."""
+
+    def __init__(self, handler: Handler) -> None:
+        self.handler = handler
+        self.serving: dict[Id, asyncio.Task[None]] = {}
+        self._loop = asyncio.get_running_loop()
+        self.closed: asyncio.Future[WarmlineError] = self._loop.create_future()
+        """Resolves with the reason when the channel ends. Wait with `asyncio.wait`, which cannot cancel it."""
+        self._channel: Channel | None = None
+        self._pending: dict[Id, asyncio.Future[Json]] = {}
+        self._last_id = 0
+
+    def attach(self, channel: Channel) -> None:
+        self._channel = channel
+
+    def close(self) -> None:
+        if self._channel:
+            self._channel.close()
+
+    def request(self, method: str, params: Object) -> tuple[int, asyncio.Future[Json]]:
+        """Send a request. If this raises, nothing was sent.
+
+        The future fails with `RemoteError`, `UnreadableReply` or `Lost`. Whoever cancels it calls `forget`.
+        """
+        if self._channel is None:
+            raise Unavailable(self.closed.result().message if self.closed.done() else "Not connected yet.")
+        self._last_id = request_id = self._last_id + 1
+        self._channel.send({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
+        self._pending[request_id] = reply = self._loop.create_future()
+        return request_id, reply
+
+    async def call(self, method: str, params: Object) -> Json:
+        """Send a request and wait for its result."""
+        request_id, reply = self.request(method, params)
+        try:
+            return await reply
+        finally:
+            self.forget(request_id)
+
+    def forget(self, request_id: Id) -> None:
+        self._pending.pop(request_id, None)
+
+    def expect(self, request_id: Id) -> asyncio.Future[Json] | None:
+        """Wait anew for a reply whose future was cancelled. None if it has come or never can."""
+        if request_id not in self._pending:
+            return None
+        self._pending[request_id] = reply = self._loop.create_future()
+        return reply
+
+    def notify(self, method: str, params: Object) -> None:
+        """Send a notification, unless the channel has ended."""
+        if self._channel:
+            self._channel.send({"jsonrpc": "2.0", "method": method, "params": params})
+
+    def cancel(self, request_id: object) -> None:
+        """Cancel a request of the other end's, if it is still being served."""
+        task = self.serving.get(request_id) if isinstance(request_id, (int, str)) else None
+        if task:
+            # A task cancelled before its first step would never run, and so never answer.
+            self._loop.call_soon(task.cancel)
+
+    def receive(self, message: Json) -> None:
+        if type(message) is not dict:
+            self.reject(InvalidRequest("A message must be one JSON-RPC object; batches are not served."))
+            return
+        request_id = message.get("id")
+        if request_id is not None and type(request_id) not in (int, str):
+            self.reject(InvalidRequest("'id' must be an integer or a string."))
+        elif "method" in message:
+            self._on_call(message["method"], message.get("params"), request_id)
+        elif "result" in message:
+            reply = self._pending.pop(request_id, None)  # type: ignore[arg-type]
+            if reply and not reply.done():
+                reply.set_result(message["result"])
+        elif isinstance(message.get("error"), dict):
+            self.fail(request_id, RemoteError(message["error"]))
+        else:
+            error = InvalidRequest("A message needs 'method', 'result' or 'error'.")
+            envelope = Envelope(request_id, is_request=request_id not in self._pending)
+            self.reject(error, envelope, repr(message)[:1024].encode())
+
+    def reject(self, error: WarmlineError, envelope: Envelope | None = None, head: bytes = b"") -> None:
+        """A message could not be read. Fail only the call that it belongs to."""
+        if envelope is None or envelope.id is None:
+            if self.handler.on_garbage(error, head):
+                self._answer(None, "error", error.to_wire())
+        elif envelope.is_request:
+            self._answer(envelope.id, "error", error.to_wire())
+        else:
+            self.fail(envelope.id, UnreadableReply(error, succeeded=envelope.succeeded))
+
+    def fail(self, request_id: Id | None, error: WarmlineError) -> None:
+        """End one of our requests with an error."""
+        reply = None if request_id is None else self._pending.pop(request_id, None)
+        if reply and not reply.done():
+            reply.set_exception(error)
+
+    def lose(self, reason: WarmlineError) -> None:
+        """The channel has ended: every request still waiting fails with `Lost`."""
+        if self.closed.done():
+            return
+        self._channel = None
+        self.closed.set_result(reason)
+        for request_id in list(self._pending):
+            self.fail(request_id, Lost(reason.message))
+        self.handler.on_close()
+
+    def _on_call(self, method: Json, params: Json, request_id: Id | None) -> None:
+        try:
+            if type(method) is not str or not (params is None or type(params) is dict):
+                raise InvalidRequest("'method' must be a string and 'params' an object of named parameters.")
+            if request_id is None:
+                self.handler.on_notification(method, params or {})
+                return
+            if request_id in self.serving:
+                raise InvalidRequest(f"Request {request_id!r} is still in flight. Give each its own id.")
+            result = self.handler.on_request(method, params or {}, request_id)
+        except Exception as error:
+            refusal = _as_wire(error)
+            if request_id is not None:
+                self._answer(request_id, "error", refusal)
+            return
+        if type(result) is CoroutineType:
+            self.serving[request_id] = self._loop.create_task(self._serve(request_id, result))
+        else:
+            self._answer(request_id, "result", result)
+
+    async def _serve(self, request_id: Id, work: Coroutine[Any, Any, Json]) -> None:
+        try:
+            self._answer(request_id, "result", await work)
+        except Exception as error:
+            task = self.serving[request_id]
+            if self.handler.answers_cancelled or not task.cancelling():
+                self._answer(request_id, "error", _as_wire(error))
+        except asyncio.CancelledError:
+            if self.handler.answers_cancelled:
+                self._answer(request_id, "error", Cancelled("The request was cancelled.").to_wire())
+            raise
+        finally:
+            del self.serving[request_id]
+            if self._channel:
+                self._channel.served()
+
+    def _answer(self, request_id: Id | None, field: str, body: Json) -> None:
+        if self._channel:
+            self._channel.send({"jsonrpc": "2.0", "id": request_id, field: body})
+
+
+def _as_wire(error: Exception) -> Object:
+    if isinstance(error, WarmlineError):
+        return error.to_wire()
+    _log.error("request failed unexpectedly", exc_info=error)
+    return Internal(f"Unexpected {type(error).__name__}. This is a bug; the log has the details.").to_wire()

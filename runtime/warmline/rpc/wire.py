@@ -1,0 +1,217 @@
+"""A peer's channel over an asyncio transport: batched writes, size limits and back-pressure."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from functools import partial
+from typing import cast
+
+from warmline.errors import TooLarge, Unavailable, WarmlineError
+from warmline.rpc.codec import JSON, MSGPACK, Codec
+from warmline.rpc.framing import EDGE, Frames, Framing, Lines, Oversized
+from warmline.rpc.peer import Peer
+from warmline.values import LARGE, Json, Object
+
+WINDOW = 1024
+"""Requests served at once on one connection. Later ones are not read until there is room."""
+STALL = 60.0
+"""Seconds that a client may read nothing, while replies wait for it, before it is dropped."""
+_BATCH = 64 * 1024
+
+
+class Wire(asyncio.Protocol):
+    """The flow control that all wires share. A subclass cuts the stream into messages.
+
+    A `serving` wire stops reading while its client is not reading, and keeps waiting replies unencoded,
+    so that many replies with one large value cost that value once. The asking side always reads:
+    if both paused, neither would resume.
+    """
+
+    def __init__(self, peer: Peer, codec: Codec, *, limit: int, depth: int, serving: bool) -> None:
+        self.codec = codec
+        self._peer = peer
+        self._limit = limit
+        self._depth = depth
+        self._serving = serving
+        self._loop = asyncio.get_running_loop()
+        self._transport: asyncio.Transport
+        self._inbox: deque[bytes | Oversized] = deque()
+        self._held: deque[Object] = deque()
+        self._batch: list[bytes] = []
+        self._batch_size = 0
+        self._stall: asyncio.TimerHandle | None = None
+        self._flush_due = self._decoding = self._paused = self._eof = self._ended = False
+        self._reason: WarmlineError = Unavailable("The connection closed.")
+
+    def _wrap(self, payload: bytes) -> bytes:
+        """The bytes that carry one message."""
+        return payload
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._peer.attach(self)
+
+    def eof_received(self) -> bool:
+        # A client may close its sending half and still wait for the answers.
+        self._eof = self._serving
+        self._pump()
+        return self._eof
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._ended = True
+        self._held.clear()
+        self._end_stall()
+        if self._serving:
+            self._inbox.clear()
+        self._pump()
+
+    def pause_writing(self) -> None:
+        if self._serving:
+            self._watch_stall(None)
+
+    def resume_writing(self) -> None:
+        self._end_stall()
+        while self._held and not self._stall:
+            self._encode(self._held.popleft())
+        self._pump()
+
+    def send(self, message: Object) -> None:
+        if self._stall:
+            self._held.append(message)
+        else:
+            self._encode(message)
+
+    def close(self) -> None:
+        while self._held:
+            self._encode(self._held.popleft())
+        self._flush()
+        self._transport.close()
+
+    def abort(self) -> None:
+        self._transport.abort()
+
+    def served(self) -> None:
+        if self._inbox or self._eof:
+            self._pump()
+
+    def _encode(self, message: Object) -> None:
+        try:
+            payload = self.codec.encode(message)
+        except WarmlineError as error:
+            if not self._serving:
+                raise
+            if "id" not in message:
+                return
+            payload = self.codec.encode({"jsonrpc": "2.0", "id": message["id"], "error": error.to_wire()})
+        if len(payload) > self._limit and not self._serving:
+            raise self._too_large()
+        self._write(self._wrap(payload))
+
+    def _write(self, data: bytes) -> None:
+        self._batch.append(data)
+        self._batch_size += len(data)
+        if self._batch_size > _BATCH:
+            self._flush()
+        elif not self._flush_due:
+            self._flush_due = True
+            self._loop.call_soon(self._flush_turn)
+
+    def _flush_turn(self) -> None:
+        self._flush_due = False
+        self._flush()
+
+    def _flush(self) -> None:
+        if self._batch:
+            data, self._batch, self._batch_size = b"".join(self._batch), [], 0
+            if not self._transport.is_closing():
+                self._transport.write(data)
+
+    def _pump(self) -> None:
+        """Deliver what has arrived, in order, for as long as there is room to answer it."""
+        inbox, peer = self._inbox, self._peer
+        was_due, self._flush_due = self._flush_due, True
+        try:
+            while inbox and not (self._stall or self._decoding) and len(peer.serving) < WINDOW:
+                self._deliver(inbox.popleft())
+        finally:
+            self._flush_due = was_due
+        self._flush()
+        if self._ended:
+            if not self._decoding:
+                peer.lose(self._reason)
+        elif self._eof:
+            if not (inbox or self._decoding or self._held or peer.serving):
+                self.close()
+        elif self._paused != bool(inbox) and not self._transport.is_closing():
+            self._paused = not self._paused
+            (self._transport.pause_reading if self._paused else self._transport.resume_reading)()
+
+    def _deliver(self, data: bytes | Oversized) -> None:
+        if isinstance(data, Oversized):
+            self._reject(self._too_large(), data.head, data.tail)
+        elif len(data) > self._limit:
+            self._reject(self._too_large(), data, data)
+        elif len(data) > LARGE:
+            self._decoding = True
+            work = self._loop.run_in_executor(None, self.codec.decode, data, self._depth)
+            work.add_done_callback(partial(self._decoded, data))
+        else:
+            try:
+                message = self.codec.decode(data, self._depth)
+            except WarmlineError as error:
+                self._reject(error, data, data)
+            else:
+                self._peer.receive(message)
+
+    def _decoded(self, data: bytes, work: asyncio.Future[Json]) -> None:
+        self._decoding = False
+        try:
+            self._peer.receive(work.result())
+        except WarmlineError as error:
+            self._reject(error, data, data)
+        finally:
+            self._pump()
+
+    def _reject(self, error: WarmlineError, head: bytes, tail: bytes) -> None:
+        self._peer.reject(error, self.codec.salvage(head[:EDGE], tail[-EDGE:]), head[:EDGE])
+
+    def _too_large(self) -> TooLarge:
+        return TooLarge(f"A message is over {self._limit:,} bytes. Make it smaller, or raise limits.message.")
+
+    def _watch_stall(self, waiting_before: int | None) -> None:
+        waiting = self._transport.get_write_buffer_size()
+        if waiting == waiting_before:
+            self.abort()
+        else:
+            self._stall = self._loop.call_later(STALL, self._watch_stall, waiting)
+
+    def _end_stall(self) -> None:
+        if self._stall:
+            self._stall.cancel()
+            self._stall = None
+
+
+class StreamWire(Wire):
+    """JSON lines or msgpack frames on a socket or pipe. With no codec, the first byte decides."""
+
+    def __init__(self, peer: Peer, codec: Codec | None, *, limit: int, depth: int, serving: bool) -> None:
+        super().__init__(peer, codec or JSON, limit=limit, depth=depth, serving=serving)
+        self._decided = codec is not None
+        self._framing: Framing = Frames(limit) if self.codec.binary else Lines(limit)
+
+    def data_received(self, data: bytes) -> None:
+        if not self._decided:
+            self._decided = True
+            if data[:1] != b"{":
+                self.codec, self._framing = MSGPACK, Frames(self._limit)
+        self._inbox.extend(self._framing.feed(data))
+        self._pump()
+
+    def eof_received(self) -> bool:
+        if not self.codec.binary:
+            self._inbox.extend(self._framing.feed(b"\n"))
+        return super().eof_received()
+
+    def _wrap(self, payload: bytes) -> bytes:
+        return self._framing.wrap(payload)
