@@ -100,7 +100,7 @@ class McpServer(Handler):
     def _serve_stateless(self, method: str, params: Object, meta: Object, request_id: Id) -> Json:
         _check_envelope(meta)
         if method == "server/discover":
-            result = {"supportedVersions": [protocol.STATELESS_VERSION], **self._offer}
+            result: Json = {"supportedVersions": [protocol.STATELESS_VERSION], **self._offer}
         elif method == "subscriptions/listen":
             return self._listen(params, request_id)
         else:

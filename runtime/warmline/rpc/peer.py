@@ -87,7 +87,7 @@ class Peer:
         self.serving: dict[Id, asyncio.Task[None]] = {}
         self._loop = asyncio.get_running_loop()
         self.closed: asyncio.Future[WarmlineError] = self._loop.create_future()
-        """Resolves with the reason when the channel ends. Wait with `asyncio.wait`, which cannot cancel it."""
+        """Resolves with the reason when the channel ends. Wait with `asyncio.wait`: never cancel it."""
         self._channel: Channel | None = None
         self._pending: dict[Id, asyncio.Future[Json]] = {}
         self._last_id = 0

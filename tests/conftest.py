@@ -1,0 +1,38 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.harness import Daemon
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path_factory, monkeypatch):
+    """Keep every test away from the user's real config and daemon."""
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "user-config"))
+    monkeypatch.delenv("WARMLINE_CONFIG", raising=False)
+
+
+@pytest.fixture
+def daemon(tmp_path):
+    """`daemon(config)` gives a Daemon that is not started yet. It is stopped after the test."""
+    made = []
+
+    def make(config, folder=tmp_path, env=None):
+        made.append(Daemon(folder, config, env))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.close()
+    for each in made:
+        assert [line for line in each.log() if "exception" in line] == []
+
+
+@pytest.fixture
+def serve(daemon):
+    """`serve(name=server, ...)` starts a daemon with those servers and gives a connection to it."""
+    return lambda settings=None, **servers: daemon({"servers": servers} | (settings or {})).start()
