@@ -1,0 +1,170 @@
+"""A config file, or one server or rule given over the wire, as checked and frozen settings."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from warmline.config import servers
+from warmline.config.binding import Binding, Problem, describe, listing
+from warmline.config.documents import Document, read_document
+from warmline.config.outline import KeyPath
+from warmline.config.secrets import find_secrets
+from warmline.config.settings import Config, Rule, Server, Settings
+from warmline.errors import BadFile, InvalidRequest
+from warmline.files import absolute
+from warmline.locate import MAX_CONFIG_SIZE, Place, find_config, locate
+from warmline.values import Json
+from warmline.variables import expand
+
+
+def load(config: str | os.PathLike[str] | None = None) -> Config:
+    """Find and read the config. Raises BadFile, which lists every problem with its file and line."""
+    path = find_config(config)
+    document = read_document(path, max_size=MAX_CONFIG_SIZE) if os.path.exists(path) else Document(path, None)
+    binding = Binding(path.parent, document.spellings)
+    variables: dict[str, str] = {}
+    written = _expand(document.value, (), binding, variables)
+    settings = _bind_settings(written, binding)
+    place = _place(document, binding)
+    if settings is None or place is None or binding.problems:
+        raise _bad_file(document, binding)
+    settings = replace(
+        settings,
+        state_dir=place.state_dir,
+        socket=place.socket,
+        servers={name: servers.complete(server, path.parent) for name, server in settings.servers.items()},
+    )
+    secrets = find_secrets(settings, variables)
+    return Config(path=path, settings=settings, secrets=secrets, lines=document.lines)
+
+
+def parse_server(name: str, value: Json, base: Path) -> tuple[Server, frozenset[str]]:
+    """A server as the config would give it, and its secrets. Raises InvalidRequest."""
+    binding, path = Binding(base), ("servers", name)
+    variables: dict[str, str] = {}
+    written = _expand(value, path, binding, variables)
+    if (server := binding.bind(Server, written, path)) is not None:
+        _check_server(name, server, written, binding)
+    binding.finish()
+    assert server is not None
+    return servers.complete(server, base), find_secrets(server, variables)
+
+
+def parse_rule(value: Json) -> Rule:
+    """The policy in a tool's `_meta`. Raises InvalidRequest.
+
+    Unknown keys are ignored, as the server may be newer than we are. Variables are never expanded,
+    or a server could read the daemon's environment.
+    """
+    binding = Binding(ignore_unknown=True)
+    rule = binding.bind(Rule, value) or Rule()
+    _report(servers.check_rule(rule), (), binding)
+    binding.finish()
+    return rule
+
+
+def warnings(config: Config) -> list[str]:
+    """What a valid config names that this machine lacks. Launches nothing and connects to nothing."""
+    return [
+        f"{config.where('servers', name, key)}: {_without(config.secrets, message)}"
+        for name, server in config.settings.servers.items()
+        for key, message in _missing(server)
+    ]
+
+
+def _expand(value: Json, path: KeyPath, binding: Binding, used: dict[str, str]) -> Json:
+    if isinstance(value, dict):
+        return {key: _expand(member, (*path, key), binding, used) for key, member in value.items()}
+    if isinstance(value, list):
+        return [_expand(item, (*path, index), binding, used) for index, item in enumerate(value)]
+    try:
+        return expand(value, used) if isinstance(value, str) else value
+    except InvalidRequest as error:
+        binding.report(path, error.message)
+        return value
+
+
+def _bind_settings(written: Json, binding: Binding) -> Settings | None:
+    if written is not None and not isinstance(written, dict):
+        binding.report(
+            (), "A config is a mapping. Write keys such as `servers:`, with a space after a colon."
+        )
+        return None
+    # Stand-ins until `locate` has its say, so that a problem with either hides no other.
+    settings = binding.bind(Settings, (written or {}) | {"state_dir": ".", "socket": "."})
+    if settings is None:
+        return None
+    for name, server in settings.servers.items():
+        _check_server(name, server, written["servers"][name], binding)
+    return settings
+
+
+def _check_server(name: str, server: Server, written: Json, binding: Binding) -> None:
+    _report(servers.check_name(name), ("servers", name), binding)
+    _report(servers.check_server(server, written or {}), ("servers", name), binding)
+
+
+def _report(problems: Iterable[Problem], parent: KeyPath, binding: Binding) -> None:
+    for path, message in problems:
+        binding.report((*parent, *path), message)
+
+
+def _place(document: Document, binding: Binding) -> Place | None:
+    """Where clients will look for the daemon, which must be where the file says that it is."""
+    written = document.value if isinstance(document.value, dict) else {}
+    given = {key: written[key] for key in ("state_dir", "socket") if written.get(key) is not None}
+    for key, value in given.items():
+        if not isinstance(value, str):
+            binding.report((key,), "Expected a path. Write one, in quotes if it looks like a number.")
+    try:
+        place = locate(document.path)
+    except BadFile as error:
+        binding.report((error.data.get("key", "socket"),), error.data.get("cause", error.message))
+        return None
+    for key, value in given.items():
+        if (key,) not in binding.problems and not _names(value, getattr(place, key), document.path.parent):
+            binding.report((key,), "Clients cannot find this key through '<<'. Write it at the top level.")
+    return place
+
+
+def _names(text: str, path: Path, base: Path) -> bool:
+    return os.path.realpath(absolute(expand(text), base)) == os.path.realpath(path)
+
+
+def _bad_file(document: Document, binding: Binding) -> BadFile:
+    found = sorted((document.line(path), describe(path, text)) for path, text in binding.problems.items())
+    return BadFile(listing([f"{document.path}:{line}: {text}" for line, text in found]))
+
+
+def _missing(server: Server) -> Iterator[tuple[str, str]]:
+    if server.command and not shutil.which(server.command, path=server.env.get("PATH")):
+        yield "command", _not_runnable(server.command)
+    if server.python and os.path.isabs(server.python) and not os.path.exists(server.python):
+        yield "python", f"{server.python} does not exist. Create it, or correct the path."
+    if server.cwd and not os.path.isdir(server.cwd):
+        yield "cwd", f"{server.cwd} is not a folder. Create it, or correct the path."
+    if server.ca_file and not os.path.isfile(server.ca_file):
+        yield "ca_file", f"{server.ca_file} is not a file. Correct the path."
+    for path in server.watch:
+        if not os.path.exists(path):
+            yield "watch", f"{path} does not exist. Create it, or correct the path."
+
+
+def _not_runnable(command: str) -> str:
+    if " " in command and not os.path.exists(command):
+        # Not quoted, as the rest of a command line may hold a secret.
+        return "No program has this name. Give only the program here, and its arguments in args."
+    if "/" in command:
+        return f"{command} is missing or not executable. Correct the path, or its mode."
+    return f"'{command}' is not on PATH. Install it, or give its full path."
+
+
+def _without(secrets: frozenset[str], text: str) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return text

@@ -1,0 +1,134 @@
+"""What types cannot say about a server: how its keys must agree, and the defaults that depend on others."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from warmline.config.binding import Problem
+from warmline.config.settings import Rule, Server
+from warmline.files import absolute
+from warmline.values import Object
+
+# Each scheme that a server's url may have, and whether it uses TLS.
+_SCHEMES = {"ws": False, "wss": True}
+# Each kind of server, and those of its keys that not every kind takes.
+_KINDS = {
+    "url": ("headers", "ca_file"),
+    "command": ("args", "env", "cwd"),
+    "python": ("args", "env", "cwd"),
+}
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
+_NO_TIME = "Nothing can finish in no time. Write a duration above 0, such as 60s."
+_NUL = "A program cannot be given a NUL character. Remove it."
+
+
+def check_name(name: str) -> Iterator[Problem]:
+    if not name.strip() or not name.isprintable():
+        yield (), "A server's name cannot be blank or hold control characters. Rename it."
+    elif name == "warmline":
+        yield (), "The name 'warmline' is kept for Warmline's own tools. Rename the server."
+    elif "__" in name or name.endswith("_"):
+        yield (), "A server's name cannot hold '__' or end in '_', as tools are server__tool. Rename it."
+
+
+def check_server(server: Server, written: Object) -> Iterator[Problem]:
+    """`written` tells a key that was left out from one that was given its default, or did not bind."""
+    yield from _check_kind([key for key, value in written.items() if value not in (None, [], {})])
+    yield from _check_url(server)
+    yield from _check_headers(server)
+    yield from _check_program(server)
+    yield from _check_arguments(server)
+    if server.start_timeout == 0:
+        yield ("start_timeout",), _NO_TIME
+    if server.pool.max < server.pool.min and written["pool"].get("max") is not None:
+        yield ("pool", "max"), f"This is below pool.min. Make it at least {server.pool.min}."
+    for glob, rule in server.tools.items():
+        yield from ((("tools", glob, *path), message) for path, message in check_rule(rule))
+
+
+def check_rule(rule: Rule) -> Iterator[Problem]:
+    if rule.ttl and rule.effect in ("write", "idempotent"):
+        yield ("ttl",), f"With effect {rule.effect} nothing is memoized. Remove ttl, or make it a read."
+    if rule.timeout == 0:
+        yield ("timeout",), _NO_TIME
+
+
+def complete(server: Server, base: Path) -> Server:
+    """A checked server with its paths made absolute and its dependent defaults filled in."""
+    command, python = server.command, server.python
+    return replace(
+        server,
+        command=str(absolute(command, base)) if command and "/" in command else command,
+        python=str(absolute(python, base)) if python and _is_file(python) else python,
+        cwd=server.cwd or base,
+        pool=replace(server.pool, max=max(server.pool.min, server.pool.max)),
+    )
+
+
+def _is_file(python: str) -> bool:
+    return "/" in python or python.endswith(".py")
+
+
+def _check_kind(keys: list[str]) -> Iterator[Problem]:
+    kinds = [key for key in keys if key in _KINDS]
+    if not kinds:
+        yield (), f"Nothing says how to reach this server. Give it one of {', '.join(_KINDS)}."
+    elif len(kinds) > 1:
+        yield (kinds[1],), f"This server has {' and '.join(kinds)}. Keep only one of them."
+    else:
+        for key in keys:
+            owners = [kind for kind, own in _KINDS.items() if key in own]
+            if owners and kinds[0] not in owners:
+                yield (key,), f"This goes with {' or '.join(owners)}, not with {kinds[0]}. Remove it."
+
+
+def _check_url(server: Server) -> Iterator[Problem]:
+    if server.url is None:
+        return
+    try:
+        url = urlsplit(server.url)
+        whole = bool(url.hostname) and url.port != 0 and not re.search(r"[\x00-\x20#]", server.url)
+    except ValueError:
+        url, whole = None, False
+    if url and url.scheme not in _SCHEMES:
+        yield ("url",), f"This kind of URL is not supported. Begin it with {':// or '.join(_SCHEMES)}://."
+    elif not url or not whole:
+        yield ("url",), "This is not a valid URL. Write one like ws://127.0.0.1:9001, with no space or '#'."
+    elif server.ca_file and not _SCHEMES[url.scheme]:
+        yield ("ca_file",), f"{url.scheme}:// uses no certificate. Remove this, or use {url.scheme}s://."
+
+
+def _check_headers(server: Server) -> Iterator[Problem]:
+    for name, value in server.headers.items():
+        if not _HEADER_NAME.fullmatch(name):
+            yield ("headers", name), "This is not a header's name. Use letters, digits and '-'."
+        elif not _HEADER_VALUE.fullmatch(value):
+            yield ("headers", name), "A header cannot hold a line break or non-ASCII text. Remove it."
+
+
+def _check_program(server: Server) -> Iterator[Problem]:
+    for key, program in (("command", server.command), ("python", server.python)):
+        if program is not None and not program.strip():
+            yield (key,), "This is empty. Name what to run."
+        elif program and "\0" in program:
+            yield (key,), _NUL
+    python = server.python
+    if python and not _is_file(python) and not all(part.isidentifier() for part in python.split(".")):
+        yield ("python",), "This is neither a .py file nor a module's name. Arguments go in args."
+
+
+def _check_arguments(server: Server) -> Iterator[Problem]:
+    for index, arg in enumerate(server.args):
+        if "\0" in arg:
+            yield ("args", index), _NUL
+    for name, value in server.env.items():
+        if not name or "=" in name or "\0" in name:
+            yield ("env", name), "This cannot be a variable's name. Write `NAME: value`."
+        elif "\0" in value:
+            yield ("env", name), _NUL
