@@ -1,0 +1,156 @@
+"""The asyncio client. All calls share one connection."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, Generator
+from contextlib import suppress
+from typing import Any, Self, TypeVar
+
+from warmline.client import resend
+from warmline.client.connection import DROPPED
+from warmline.client.endpoint import CLOSED, Endpoint, StrPath, endpoint
+from warmline.client.methods import ClientMethods
+from warmline.client.multiplexed import Multiplexed
+from warmline.client.request import Request, Subscription
+from warmline.client.resend import Dropped, NotSent
+from warmline.errors import InvalidRequest, Unavailable, WarmlineError
+from warmline.values import Json, Object
+
+T = TypeVar("T")
+
+
+class AsyncLink:
+    """Carries out requests over one connection, and replaces it when it dies."""
+
+    def __init__(self, dial: Endpoint) -> None:
+        self._dial = dial
+        self._shared: Multiplexed | None = None
+        self._dialing: asyncio.Task[Multiplexed] | None = None
+        self._every: set[Multiplexed] = set()
+        self._closed = False
+
+    async def open(self) -> Multiplexed:
+        """The live connection. Callers share one attempt to connect, and cancelling one spares the rest."""
+        if self._closed:
+            raise Unavailable(CLOSED)
+        if self._shared:
+            if self._shared.loop is not asyncio.get_running_loop():
+                raise InvalidRequest(
+                    "This client belongs to another event loop. Call aconnect() in each loop."
+                )
+            if self._shared.alive():
+                return self._shared
+        if self._dialing is None:
+            self._dialing = asyncio.create_task(self._connect())
+            self._dialing.add_done_callback(self._dialed)
+        dialing = self._dialing
+        await asyncio.wait([dialing])
+        if dialing.cancelled():
+            raise Unavailable(CLOSED)
+        return dialing.result()
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._dialing:
+            self._dialing.cancel()
+            await asyncio.wait([self._dialing])
+        await asyncio.gather(*(connection.close() for connection in self._every))
+
+    async def perform(self, request: Request[T]) -> T:
+        outcome = request.parse(await self._exchange(request))
+        while isinstance(outcome, Request):
+            outcome = outcome.parse(await self._exchange(outcome))
+        return outcome
+
+    async def follow(self, subscription: Subscription[T]) -> AsyncGenerator[T, None]:
+        """Only closing a connection ends its subscription, so each has its own."""
+        failures = 0
+        while failures < resend.ATTEMPTS:
+            failures += 1
+            connection = await self._connect()
+            try:
+                with suppress(Dropped, NotSent):
+                    connection.keep_events()
+                    result = await connection.ask(subscription.method, subscription.params)
+                    for item in subscription.on_result(result):
+                        yield item
+                    while not subscription.ended:
+                        for item in subscription.on_event(await connection.next_event()):
+                            failures = 0
+                            yield item
+                    return
+            finally:
+                await connection.close()
+        raise Unavailable(DROPPED)
+
+    async def _exchange(self, request: Request[Any]) -> Json:
+        lost: Object | None = None
+        for _ in range(resend.ATTEMPTS):
+            connection = await (self.open() if lost is None else self._resume(request, lost))
+            try:
+                return await connection.ask(request.method, request.params, request.on_progress)
+            except NotSent:
+                pass
+            except Dropped:
+                lost = lost or connection.hello
+        raise Unavailable(DROPPED) if lost is None else resend.failure(request, Unavailable(DROPPED))
+
+    async def _resume(self, request: Request[Any], lost: Object) -> Multiplexed:
+        """A new connection on which it is safe to send the request again."""
+        try:
+            if resend.conceivable(request):
+                connection = await self.open()
+                verdict = resend.allowed(request, lost, connection.hello)
+                while isinstance(verdict, Request):
+                    verdict = verdict.parse(await connection.ask(verdict.method, verdict.params))
+                if verdict:
+                    return connection
+        except WarmlineError as error:
+            raise resend.failure(request, error) from error
+        raise resend.failure(request, Unavailable(DROPPED))
+
+    async def _connect(self) -> Multiplexed:
+        if self._closed:
+            raise Unavailable(CLOSED)
+        connection = await Multiplexed.adopt(await asyncio.to_thread(self._dial), self._every.discard)
+        self._every.add(connection)
+        return connection
+
+    def _dialed(self, dialing: asyncio.Task[Multiplexed]) -> None:
+        self._dialing = None
+        if not dialing.cancelled() and dialing.exception() is None:
+            self._shared = dialing.result()
+
+
+class AsyncClient(ClientMethods[AsyncLink]):
+    """What `aconnect` returns. It belongs to one event loop, whose tasks may all share it."""
+
+    async def close(self) -> None:
+        """Close the connections. Calls in flight fail as if the daemon had gone, but it stays."""
+        await self._link.close()
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._link.open()
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+
+def aconnect(
+    *,
+    config: StrPath | None = None,
+    socket: StrPath | None = None,
+    namespace: str | None = None,
+    token: str | None = None,
+) -> AsyncClient:
+    """As `connect`, for asyncio. Await it, or enter it with `async with`."""
+    return AsyncClient(AsyncLink(endpoint(config, socket, namespace, token)))

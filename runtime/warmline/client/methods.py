@@ -1,0 +1,110 @@
+"""The methods that stand directly on a client."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from warmline.client.request import Link, Methods, Request, given, listing, method
+from warmline.client.results import CallResult, Changes, Progress, Run, ServerStatus, Status, Tool, read
+from warmline.client.runs import Runs
+
+_call_result = partial(read, CallResult)
+
+
+class ClientMethods(Methods[Link]):
+    """What `Client` and `AsyncClient` share. A duration is seconds or a string such as `30s`."""
+
+    def __init__(self, link: Link) -> None:
+        super().__init__(link)
+        self.runs: Runs[Link] = Runs(link)
+
+    @method
+    def call(
+        self,
+        tool: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        session: str | None = None,
+        timeout: float | str | None = None,
+        fresh: bool = False,
+        on_progress: Callable[[Progress], object] | None = None,
+    ) -> Request[CallResult]:
+        """Call a tool. `fresh` passes the memo by.
+
+        Raises `OutcomeUnknown` if a write was sent and no reply came. An interrupt, a cancellation or an
+        exception from `on_progress` cancels the call upstream, and propagates.
+        """
+        params: dict[str, Any] = {"tool": tool}
+        if args is not None:
+            params["args"] = _plain(args)
+        if session is not None:
+            params["session"] = session
+        if timeout is not None:
+            params["timeout"] = timeout
+        if fresh:
+            params["fresh"] = True
+        if on_progress is not None:
+            params["progress"] = True
+        return Request("tools.call", params, _call_result, on_progress)
+
+    @method
+    def run(
+        self,
+        plan: Mapping[str, Any],
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        run: str | None = None,
+        session: str | None = None,
+        wait: bool | float | str = True,
+    ) -> Request[Run]:
+        """Start a plan, and wait for its end, not at all, or for a duration.
+
+        The same `run` id again returns that run. A run outlives its caller: only `runs.cancel` stops it.
+        """
+        run = os.urandom(12).hex() if run is None else run
+        params = given(plan=_plain(plan), inputs=_plain(inputs), run=run, session=session, wait=wait)
+        return Request("runs.start", params, partial(read, Run))
+
+    @method
+    def tools(self) -> Request[list[Tool]]:
+        """Every tool that this client may call."""
+        return listing("tools.list", {}, "tools", Tool, None)
+
+    @method
+    def status(self) -> Request[Status]:
+        """The state of the daemon, its servers and its memo."""
+        return Request("status", {}, partial(read, Status))
+
+    @method
+    def reload(self) -> Request[Changes]:
+        """Apply the config file as it now stands. A bad file changes nothing."""
+        return Request("reload", {}, partial(read, Changes))
+
+    @method
+    def clear_memo(self, tools: str | Sequence[str] | None = None) -> Request[int]:
+        """Drop the memoized results of the tools that match the globs, or all. Returns how many."""
+        globs = None if tools is None else [tools] if isinstance(tools, str) else list(tools)
+        return Request("memo.clear", given(tools=globs), lambda result: int(result["dropped"]))
+
+    @method
+    def add_server(self, name: str, server: Mapping[str, Any]) -> Request[ServerStatus]:
+        """Add a server, described as in the config."""
+        return Request("servers.add", {"name": name, "server": _plain(server)}, partial(read, ServerStatus))
+
+    @method
+    def remove_server(self, name: str) -> Request[None]:
+        """Remove a server and its tools."""
+        return Request("servers.remove", {"name": name}, lambda _: None)
+
+    @method
+    def request(self, method: str, params: Mapping[str, Any] | None = None) -> Request[Any]:
+        """Send any method of the protocol, and return its result as it came."""
+        return Request(method, {} if params is None else _plain(params), lambda result: result)
+
+
+def _plain(mapping: Any) -> Any:
+    """Only a dict can be encoded. What is no mapping at all goes as it is, for the daemon to explain."""
+    return mapping if type(mapping) is dict or not isinstance(mapping, Mapping) else dict(mapping)

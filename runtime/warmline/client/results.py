@@ -1,0 +1,141 @@
+"""What the methods return. Fields that this release does not know are ignored; kinds and statuses are text."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct, field
+
+from warmline.errors import Internal
+
+T = TypeVar("T")
+
+
+class Problem(Struct, frozen=True, kw_only=True):
+    """An error that is part of a result. `kind` is that of one of the error classes."""
+
+    kind: str
+    message: str = ""
+
+
+class CallResult(Struct, frozen=True, kw_only=True):
+    """A tool's answer. `warning` says that a write succeeded but its value was lost."""
+
+    value: Any = None
+    cached: bool = False
+    content: list[Any] | None = None
+    handle: str | None = None
+    reset: bool = False
+    warning: Problem | None = None
+
+
+class Step(Struct, frozen=True, kw_only=True):
+    """One step of a run. A `for_each` step has `items`; a skipped one has `reason`."""
+
+    status: str
+    tool: str | None = None
+    cached: bool = False
+    attempts: int = 0
+    started: float | None = None
+    ended: float | None = None
+    error: Problem | None = None
+    warning: Problem | None = None
+    reason: str | None = None
+    items: list[Step] | None = None
+    value: Any = None
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    """A run's report. A failed run is a result too, so look at `status`."""
+
+    run: str
+    status: str
+    output: Any = None
+    handle: str | None = None
+    error: Problem | None = None
+    steps: dict[str, Step] = field(default_factory=dict)
+    started: float | None = None
+    ended: float | None = None
+
+
+class RunSummary(Struct, frozen=True, kw_only=True):
+    """One entry of the list of runs."""
+
+    run: str
+    status: str
+    started: float | None = None
+    ended: float | None = None
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    """A step changed its status; with no `step`, the run did."""
+
+    run: str
+    status: str
+    step: str | None = None
+    at: float | None = None
+
+
+class Progress(Struct, frozen=True, kw_only=True):
+    """How far a tool says that it has come."""
+
+    progress: float
+    total: float | None = None
+    message: str | None = None
+
+
+class Tool(Struct, frozen=True, kw_only=True):
+    """One entry of the registry."""
+
+    name: str
+    effect: str = "write"
+    description: str | None = None
+    input_schema: Any = None
+    output_schema: Any = None
+
+
+class ServerStatus(Struct, frozen=True, kw_only=True):
+    """One server's pool."""
+
+    state: str
+    connections: int = 0
+    in_flight: int = 0
+    error: str | None = None
+
+
+class MemoStatus(Struct, frozen=True, kw_only=True):
+    """The memo's counters. `size` is in bytes."""
+
+    hits: int = 0
+    misses: int = 0
+    size: int = 0
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    """The daemon, its servers and its memo."""
+
+    pid: int
+    version: str
+    servers: dict[str, ServerStatus] = field(default_factory=dict)
+    memo: MemoStatus = field(default_factory=MemoStatus)
+    durability: Any = None
+
+
+class Changes(Struct, frozen=True, kw_only=True):
+    """The names of the servers that a reload touched."""
+
+    added: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+
+
+def read(shape: type[T], result: Any) -> T:
+    """Give a result its type. Tools' values pass through untouched."""
+    try:
+        return msgspec.convert(result, shape)
+    except msgspec.ValidationError as error:
+        raise Internal(
+            f"The daemon carried out the request, but this client cannot read its answer ({error}). "
+            "Use the same version of Warmline for both."
+        ) from error

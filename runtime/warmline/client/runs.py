@@ -1,0 +1,71 @@
+"""The methods under `client.runs`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from warmline.client.request import Link, Methods, Request, Subscription, given, listing, method, stream
+from warmline.client.results import Event, Run, RunSummary, Step, read
+from warmline.values import Json, Object
+
+
+class Runs(Methods[Link]):
+    """The runs of this client's namespace. An id that is not one of them raises `NotFound`."""
+
+    @method
+    def get(self, run: str, *, wait: bool | float | str = False, values: bool = False) -> Request[Run]:
+        """A run's report. `wait` waits for its end, or for a duration; `values` adds each step's value."""
+        return Request("runs.get", {"run": run, "wait": wait, "values": values}, partial(read, Run))
+
+    @method
+    def cancel(self, run: str) -> Request[Run]:
+        """Cancel a run, and return its report once it has ended. Writes already sent are waited for."""
+        return Request("runs.cancel", {"run": run}, partial(read, Run))
+
+    @stream
+    def watch(self, run: str) -> Subscription[Event]:
+        """Where each step stands, then every change. The last event is the end of the run."""
+        return _Watch(run)
+
+    @method
+    def list(self, status: str | None = None, *, limit: int | None = None) -> Request[list[RunSummary]]:
+        """The runs, or those with one status."""
+        return listing("runs.list", given(status=status), "runs", RunSummary, limit)
+
+
+class _Watch:
+    """Makes up for the events that came before the subscription, or while it was cut off, from the report."""
+
+    def __init__(self, run: str) -> None:
+        self.method = "runs.watch"
+        self.params: Object = {"run": run}
+        self.ended = False
+        self._seen: dict[str | None, str] = {}
+
+    def on_event(self, params: Object) -> list[Event]:
+        return [self._note(read(Event, params))]
+
+    def on_result(self, result: Json) -> list[Event]:
+        report = read(Run, result)
+        missed = [
+            Event(run=report.run, step=name, status=step.status, at=step.ended or step.started)
+            for name, step in _steps(report)
+            if step.status != self._seen.get(name, "pending")
+        ]
+        missed.sort(key=lambda event: event.at or float("inf"))
+        if report.status != "running":
+            missed.append(Event(run=report.run, status=report.status, at=report.ended))
+        return [self._note(event) for event in missed]
+
+    def _note(self, event: Event) -> Event:
+        self._seen[event.step] = event.status
+        self.ended = event.step is None and event.status != "running"
+        return event
+
+
+def _steps(report: Run) -> Iterator[tuple[str, Step]]:
+    for name, step in report.steps.items():
+        for index, item in enumerate(step.items or ()):
+            yield f"{name}[{index}]", item
+        yield name, step
