@@ -1,0 +1,124 @@
+"""One function as a tool: its entry in `tools/list`, and calls that always end in a result."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import sys
+import traceback
+from collections.abc import Callable
+from functools import partial
+from typing import Any, get_type_hints
+
+from warmline.errors import InvalidArgs, ToolError, WarmlineError
+from warmline.mcp import protocol, results
+from warmline.values import Json, Object
+from warmline_tools import docstrings
+from warmline_tools.context import Context
+from warmline_tools.parameters import Parameters
+from warmline_tools.policy import WRITES, Options, annotations_of, policy_of
+from warmline_tools.returns import Returns
+
+
+class Tool:
+    """Raises `ValueError` for a bad option and `TypeError` for a function that cannot be a tool."""
+
+    def __init__(self, name: str, function: Callable[..., Any], options: Options) -> None:
+        self.policy = policy_of(options)
+        self.name = name
+        self._function = function
+        self._writes = self.policy.get("effect", "write") in WRITES
+        source = _source(function)
+        if inspect.isgeneratorfunction(source) or inspect.isasyncgenfunction(source):
+            raise TypeError("It is a generator. Return a list, and report progress through a Context.")
+        self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(source)
+        description, described = docstrings.parse(inspect.getdoc(source) or "")
+        hints = _hints(source)
+        declared = inspect.signature(function).parameters.values()
+        self._parameters = Parameters(
+            [p.replace(annotation=hints.get(p.name, Any)) for p in declared], described
+        )
+        self._returns = Returns(hints.get("return", Any))
+        self.listing = self._listing(options.get("description") or description)
+
+    def call(self, arguments: Json, context: Context) -> Object:
+        """Run a sync tool, on the calling thread."""
+        if context.cancelled:
+            return results.from_failure("The call was cancelled before it began.")
+        try:
+            keywords = self._bind(arguments, context)
+            value = self._function(**keywords)
+        except BaseException as error:
+            return self._failure(error)
+        return self._success(value)
+
+    async def call_async(self, arguments: Json, context: Context) -> Object:
+        """Run an async tool. Only the cancellation of the call itself is raised."""
+        try:
+            keywords = self._bind(arguments, context)
+            value = await self._function(**keywords)
+        except asyncio.CancelledError as error:
+            task = asyncio.current_task()
+            if task and task.cancelling():
+                context.cancelled = True
+                raise
+            return self._failure(error)
+        except (Exception, SystemExit) as error:
+            return self._failure(error)
+        return self._success(value)
+
+    def _bind(self, arguments: Json, context: Context) -> dict[str, Any]:
+        try:
+            keywords = self._parameters.bind(arguments)
+        except InvalidArgs as error:
+            raise ToolError(error.message) from error
+        for name in self._parameters.contexts:
+            keywords[name] = context
+        return keywords
+
+    def _success(self, value: object) -> Object:
+        try:
+            return self._returns.result(value)
+        except WarmlineError as error:
+            message = _sendable(f"'{self.name}' ran to its end, but its return value cannot be sent. {error}")
+        print(message, file=sys.stderr)
+        # A caller who is told that a write failed would send it again.
+        return results.from_value(message) if self._writes else results.from_failure(message)
+
+    def _failure(self, error: BaseException) -> Object:
+        if isinstance(error, ToolError):
+            return results.from_failure(_sendable(error.message))
+        sys.stderr.write(f"Tool '{self.name}' failed:\n{''.join(traceback.format_exception(error))}")
+        return results.from_failure(_sendable("".join(traceback.format_exception_only(error)).strip()))
+
+    def _listing(self, description: str) -> Object:
+        listing: Object = {
+            "name": self.name,
+            "description": _sendable(description),
+            "inputSchema": self._parameters.schema,
+            "annotations": annotations_of(self.policy.get("effect", "write")),
+            "_meta": {protocol.POLICY: self.policy}
+            | ({protocol.WRAPPED: True} if self._returns.wrapped else {}),
+        }
+        return listing | ({"outputSchema": self._returns.schema} if self._returns.schema else {})
+
+
+def _source(function: Any) -> Any:
+    """The function that carries the hints and the docstring."""
+    function = inspect.unwrap(function)
+    if isinstance(function, partial):
+        return _source(function.func)
+    return function if inspect.isroutine(function) else function.__call__
+
+
+def _hints(function: Callable[..., Any]) -> dict[str, Any]:
+    try:
+        return get_type_hints(function, include_extras=True)
+    except NameError as error:
+        raise TypeError(
+            f"A hint cannot be read: {error}. Define it at the top of the module, first."
+        ) from error
+
+
+def _sendable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
