@@ -27,7 +27,7 @@ def endpoint(
     """Settle the address now, so that a later change of folder or environment cannot move it."""
     hello = given(namespace=namespace, token=token)
     if socket is None:
-        place = locate(None if config is None else Path(config))
+        place = locate(config)
         return lambda: process.reach(place, hello)[0]
     if config is not None:
         raise InvalidRequest("Both config= and socket= say where the daemon is. Give only one.")

@@ -152,10 +152,14 @@ def _launch(place: Place, hello: Object, deadline: float) -> Connection | None:
     config = [os.fspath(place.config)] if place.config.exists() else []
     # The shell reports an early exit. Ending it then leaves the daemon nobody's child, and so never a zombie.
     command = ["/bin/sh", "-c", '"$@"; exit $?', "sh", sys.executable, "-P", "-m", "warmline.daemon", *config]
+    # Left to search, the daemon could find another file than the client did when it first connected.
+    env = None if config else os.environ | {"WARMLINE_CONFIG": os.fspath(place.config)}
     null = subprocess.DEVNULL
     with (
         tempfile.TemporaryFile(dir=place.state_dir) as stderr,
-        subprocess.Popen(command, stdin=null, stdout=null, stderr=stderr, start_new_session=True) as shell,
+        subprocess.Popen(
+            command, stdin=null, stdout=null, stderr=stderr, env=env, start_new_session=True
+        ) as shell,
     ):
         try:
             while shell.poll() is None and time.monotonic() < deadline:
@@ -186,8 +190,8 @@ def _not_answering(place: Place) -> Unavailable:
     if pid is None:
         return Unavailable(f"No daemon answered at {place.socket}. Run `warmline serve` to see why.")
     return Unavailable(
-        f"The daemon (pid {pid}) is alive but does not answer at {place.socket}. If it is suspended, resume it "
-        f"with `kill -CONT {pid}`. Otherwise see {place.log}, end it with `kill -9 {pid}` and try again.",
+        f"The daemon (pid {pid}) is alive but does not answer at {place.socket}. If it is suspended, "
+        f"run `kill -CONT {pid}`. Otherwise see {place.log}, end it with `kill -9 {pid}` and try again.",
         pid=pid,
     )
 

@@ -1,4 +1,4 @@
-"""What the methods return. Fields that this release does not know are ignored; kinds and statuses are text."""
+"""What the methods return. Unknown fields are ignored, and kinds and statuses are plain text."""
 
 from __future__ import annotations
 
