@@ -1,0 +1,47 @@
+import subprocess
+import sys
+
+import warmline
+from warmline import errors
+
+
+def python(*arguments, **options):
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_every_public_name_resolves_and_every_error_is_one():
+    public = {getattr(warmline, name) for name in warmline.__all__}
+    assert {*errors.KINDS.values(), errors.BadFile, errors.WarmlineError} <= public
+    assert not hasattr(warmline, "endpoint")
+
+
+def test_imports_load_no_more_than_they_need():
+    show = "import sys, warmline; {}; print(*sys.modules)"
+    assert not {"msgspec", "warmline.errors"} & {*python("-c", show.format("pass")).split()}
+    assert not {"asyncio", "subprocess"} & {*python("-c", show.format("warmline.connect")).split()}
+
+
+TYPED = """
+from typing import assert_type
+import warmline
+
+with warmline.connect() as wl:
+    assert_type(wl.call("t", {"a": 1}, timeout="1s"), warmline.CallResult)
+    assert_type(wl.runs.list(), list[warmline.RunSummary])
+    assert_type(next(wl.runs.watch("r")), warmline.Event)
+    wl.call("t", frsh=True)  # type: ignore[call-arg]
+
+async def main() -> None:
+    async with warmline.aconnect() as wl:
+        assert_type(await wl.call("t"), warmline.CallResult)
+        assert_type(await wl.runs.get("r"), warmline.Run)
+        assert_type(await anext(wl.runs.watch("r")), warmline.Event)
+        await wl.runs.get(1)  # type: ignore[arg-type]
+    assert_type(await warmline.aconnect(), warmline.AsyncClient)
+"""
+
+
+def test_type_checker_sees_each_method_as_blocking_or_awaited(tmp_path):
+    python("-m", "mypy", "--strict", "-c", TYPED, cwd=tmp_path)

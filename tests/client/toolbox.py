@@ -1,0 +1,45 @@
+"""The tools that the client's tests call. They meet the tests through files."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+from warmline_tools import Server
+
+server = Server("toolbox")
+
+
+@server.tool(effect="pure")
+def add(a: int, b: int) -> int:
+    """Add two numbers."""
+    return a + b
+
+
+@server.tool(effect="read")
+def echo(value: Any) -> Any:
+    """Return the value."""
+    return value
+
+
+async def _meet(folder: str, name: str) -> str:
+    with Path(folder, "arrived").open("a") as arrived:
+        arrived.write(f"{name}\n")
+    try:
+        while not Path(folder, "go").exists():
+            await asyncio.sleep(0.01)
+    except asyncio.CancelledError:
+        Path(folder, "cancelled").touch()
+        raise
+    return name
+
+
+@server.tool(effect="read")
+async def held_read(folder: str, name: str = "") -> str:
+    """Sign `arrived`, then wait for `go`."""
+    return await _meet(folder, name)
+
+
+@server.tool(effect="write")
+async def held_write(folder: str, name: str = "") -> str:
+    """Sign `arrived`, then wait for `go`."""
+    return await _meet(folder, name)
