@@ -188,7 +188,8 @@ def _lone_entries(text: str) -> dict[str, tuple[str, int]]:
 
 def _yaml_entries(text: str) -> Iterator[tuple[str, str, int]]:
     """Reads events and builds nothing, so aliases cannot multiply. Raises ValueError where it breaks."""
-    from ruamel.yaml import YAML, YAMLError, events
+    from ruamel.yaml import YAML, events
+    from ruamel.yaml.error import YAMLError
 
     anchors: dict[str, str | None] = {}
     entry: list[str | None] = []

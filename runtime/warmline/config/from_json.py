@@ -53,9 +53,9 @@ def outline(text: str, depth: int) -> Outline:
         elif token in ("}", "]"):
             path.pop()
         elif path and path[-1] is None:
-            path[-1] = _string(token, line)
+            path[-1] = name = _string(token, line)
             if (key := tuple(path)) in found.lines:
-                raise duplicate(line, path[-1], found.lines[key])
+                raise duplicate(line, name, found.lines[key])
             found.lines[key] = line
         else:
             found.lines.setdefault(tuple(path), line)

@@ -41,7 +41,7 @@ _FIXES = (
     (r"\u00a0", "Replace the non-breaking space with a plain one."),
     (r"[\[{].*(?<![\"'])\$\{", 'Inside [ ] or { }, put quotes around a value that has "${...}".'),
     (r'"[^"]*\\', "Use single quotes around text that has a backslash."),
-    (r"(?:^|[\s\[{,])[*@`%]", "Put quotes around text that begins with *, @, ` or %."),
+    (r"(?:^|[\s\[{,])[*!@`%]", "Put quotes around text that begins with *, !, @, ` or %."),
     (r"", "Check the indentation, brackets and quotes here, and quote any text that has ': ' in it."),
 )
 
@@ -236,7 +236,8 @@ def _explain(error: Any, text: str) -> Malformed:
     if error.context_mark and re.search("quoted scalar|simple key", error.context or ""):
         mark = error.context_mark
     index = min(mark.line, len(lines) - 1)
-    cause = str(error.problem or error.context)
+    # A password that begins with ! is taken for a tag, which ruamel would quote.
+    cause = re.sub(r" '!.+", "", str(error.problem or error.context))
     if error.context_mark and error.context_mark.line < index and "flow" in (error.context or ""):
         cause += f", in the bracket opened on line {error.context_mark.line + 1}"
     fix = next(fix for pattern, fix in _FIXES if re.search(pattern, lines[index][:1000]))

@@ -96,11 +96,12 @@ def _bind_settings(written: Json, binding: Binding) -> Settings | None:
         )
         return None
     # Stand-ins until `locate` has its say, so that a problem with either hides no other.
-    settings = binding.bind(Settings, (written or {}) | {"state_dir": ".", "socket": "."})
+    given = (written or {}) | {"state_dir": ".", "socket": "."}
+    settings = binding.bind(Settings, given)
     if settings is None:
         return None
     for name, server in settings.servers.items():
-        _check_server(name, server, written["servers"][name], binding)
+        _check_server(name, server, given["servers"][name], binding)
     return settings
 
 
