@@ -70,6 +70,9 @@ def multiplying(template):
     ("content", "message"),
     [
         ("a:\n\tb: 1", "2: .*Indent with spaces"),
+        ("a:\u00a0x\nb: 1", "1: A non-breaking space"),
+        ("```yaml\na: 1\n```", "1: .*Markdown fence"),
+        ('// why\n{"a": 1}', "1: .*remove any comment"),
         ("a: 1\nb: 2\na: 3", "3: The key 'a' is already on line 1"),
         ("1: a\n'1': b", "2: The key '1' is already"),
         ('{"a": 1,\n"\\u0061": 2}', "2: The key 'a' is already on line 1"),

@@ -19,7 +19,7 @@ _MB = 1024 * 1024
 _LARGEST_YAML = 16 * _MB
 # Past this size, a file that opens as JSON does and then breaks is not given a slow second try as YAML.
 _LARGEST_RETRY = _MB // 4
-_OPENS_AS_JSON = re.compile(r'\s*[\[{]\s*["{\[]')
+_OPENS_AS_JSON = re.compile(r'\s*[\[{]\s*["{\[/]|\s*/[/*]')
 
 
 class Document:
@@ -73,7 +73,7 @@ def _parse(path: Path, text: str, depth: int) -> Document:
             "Check the commas, brackets and quotes, and remove any comment.",
         )
     # YAML would take a `//` comment for part of the next key.
-    if path.suffix == ".json" or len(text) > _LARGEST_RETRY or re.search(r"\s/[/*]", text):
+    if path.suffix == ".json" or len(text) > _LARGEST_RETRY or re.search(r"(?:^|\s)/[/*]", text):
         raise not_json
     try:
         return _parse_yaml(path, text, depth)

@@ -38,7 +38,7 @@ _LONGEST_NUMBER = 3000
 _FIXES = (
     (r"^ *\t", "Indent with spaces, not tabs."),
     (r"\t", "Replace the tab with a space."),
-    (r"\u00a0", "Replace the non-breaking space with a plain one."),
+    (r"^```", "Remove the Markdown fence."),
     (r"[\[{].*(?<![\"'])\$\{", 'Inside [ ] or { }, put quotes around a value that has "${...}".'),
     (r'"[^"]*\\', "Use single quotes around text that has a backslash."),
     (r"(?:^|[\s\[{,])[*!@`%]", "Put quotes around text that begins with *, !, @, ` or %."),
@@ -240,5 +240,9 @@ def _explain(error: Any, text: str) -> Malformed:
     cause = re.sub(r" '!.+", "", str(error.problem or error.context))
     if error.context_mark and error.context_mark.line < index and "flow" in (error.context or ""):
         cause += f", in the bracket opened on line {error.context_mark.line + 1}"
+    # A key with one of these after its colon runs on, so the parser stumbles a line later.
+    for near in range(max(index - 1, 0), index + 1):
+        if "\u00a0" in lines[near]:
+            return Malformed(near + 1, "A non-breaking space here is not a YAML space. Type a plain one.")
     fix = next(fix for pattern, fix in _FIXES if re.search(pattern, lines[index][:1000]))
     return Malformed(index + 1, f"This is not valid YAML: {cause}. {fix}")

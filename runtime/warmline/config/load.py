@@ -18,7 +18,7 @@ from warmline.config.settings import Config, Rule, Server, Settings
 from warmline.errors import BadFile, InvalidRequest
 from warmline.files import absolute
 from warmline.locate import MAX_CONFIG_SIZE, Place, find_config, locate
-from warmline.values import Json
+from warmline.values import Json, Object
 from warmline.variables import expand
 
 
@@ -96,7 +96,7 @@ def _bind_settings(written: Json, binding: Binding) -> Settings | None:
         )
         return None
     # Stand-ins until `locate` has its say, so that a problem with either hides no other.
-    given = (written or {}) | {"state_dir": ".", "socket": "."}
+    given: Object = (written or {}) | {"state_dir": ".", "socket": "."}
     settings = binding.bind(Settings, given)
     if settings is None:
         return None
