@@ -55,16 +55,20 @@ def test_socket_left_by_a_crash_is_no_obstacle(connect, places, kill):
 
 
 def test_draining_daemon_is_waited_for_and_replaced(place, tmp_path):
-    with warmline.connect(config=place.config) as wl, ThreadPoolExecutor() as pool:
+    with (
+        warmline.connect(config=place.config) as busy,
+        warmline.connect(config=place.config) as wl,
+        ThreadPoolExecutor() as pool,
+    ):
         old = wl.status().pid
-        write = pool.submit(wl.call, "t__held_write", {"folder": str(tmp_path), "name": "kept"})
+        write = pool.submit(busy.call, "t__held_write", {"folder": str(tmp_path), "name": "kept"})
         until((tmp_path / "arrived").exists, "the write")
         with pytest.raises(warmline.Timeout, match=f"pid {old}"):
             process.stop(place, timeout=0.2)
-        started = pool.submit(process.start, place)
+        until(lambda: not place.socket.exists(), "the drain to begin")
+        later = pool.submit(wl.call, "t__held_write", {"folder": str(tmp_path), "name": "later"})
         (tmp_path / "go").touch()
-        assert write.result().value == "kept"
-        assert started.result()
+        assert (write.result().value, later.result().value) == ("kept", "later")
         assert wl.status().pid != old
 
 

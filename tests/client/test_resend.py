@@ -20,6 +20,15 @@ def test_connection_found_dead_is_replaced_even_for_a_write(connect, standin):
     assert standin.sent("hello") == [{"namespace": "acme", "token": "k"}] * 2
 
 
+def test_write_turned_away_by_a_draining_daemon_goes_to_the_next(connect, standin):
+    def drain(send, request):
+        send(id=request, error={"code": 1, "message": "", "data": {"kind": "unavailable", "draining": True}})
+
+    standin.answers["tools.call"] = [drain, {"value": 1}]
+    assert connect(socket=standin.path).call("t").value == 1
+    assert len(standin.sent("hello")) == 2
+
+
 @pytest.mark.parametrize("effect", ["pure", "read"])
 def test_call_that_only_reads_is_sent_again(connect, standin, effect):
     standin.answers |= {"tools.call": [DROP, {"value": 1}], "tools.list": listed(effect)}

@@ -91,7 +91,9 @@ class AsyncLink:
             try:
                 return await connection.ask(request.method, request.params, request.on_progress)
             except NotSent:
-                pass
+                # It stays open, since a draining daemon still answers the calls in flight.
+                if self._shared is connection:
+                    self._shared = None
             except Dropped:
                 lost = lost or connection.hello
         raise Unavailable(DROPPED) if lost is None else resend.failure(request, Unavailable(DROPPED))

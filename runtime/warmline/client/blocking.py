@@ -65,6 +65,7 @@ class BlockingLink:
             try:
                 result = connection.ask(request.method, request.params, request.on_progress)
             except NotSent:
+                connection.close()
                 self._drop_idle()
             except Dropped:
                 self._drop_idle()

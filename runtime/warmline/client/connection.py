@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from weakref import WeakSet
 
-from warmline.client.resend import Dropped, NotSent
+from warmline.client.resend import Dropped, NotSent, refusal
 from warmline.client.results import Progress, read
-from warmline.errors import TooLarge, Unavailable, from_wire
+from warmline.errors import TooLarge, Unavailable
 from warmline.rpc.codec import MSGPACK
 from warmline.rpc.framing import Frames, Oversized
 from warmline.values import Json, Object
@@ -70,7 +70,7 @@ class Connection:
             self._abandon(request_id)
             raise
         if "error" in message:
-            raise from_wire(message["error"])
+            raise refusal(message["error"])
         return message["result"]
 
     def receive(self) -> Object:
@@ -128,7 +128,7 @@ def dial(path: Path, hello: Object) -> Connection:
         if isinstance(error, TimeoutError):
             raise Silent(f"The daemon at {path} did not answer within {HELLO:g}s.") from error
         if isinstance(error, (OSError, Dropped, NotSent)):
-            cause = error.strerror or error if isinstance(error, OSError) else "it closed the connection"
+            cause = (error.strerror or error) if isinstance(error, OSError) else "it is stopping"
             raise Unavailable(
                 f"No daemon answers at {path} ({cause}). Check the path, or run `warmline start`."
             ) from error

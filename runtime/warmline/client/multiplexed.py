@@ -8,9 +8,8 @@ from collections.abc import Callable
 from functools import partial
 
 from warmline.client.connection import DEPTH, DROPPED, LIMIT, Connection
-from warmline.client.resend import Dropped, NotSent
+from warmline.client.resend import Dropped, NotSent, refusal
 from warmline.client.results import Progress, read
-from warmline.errors import from_wire
 from warmline.rpc.codec import MSGPACK
 from warmline.rpc.peer import Handler, Lost, Peer, RemoteError, UnreadableReply
 from warmline.rpc.wire import StreamWire
@@ -74,7 +73,7 @@ class Multiplexed(Handler):
         try:
             return await reply
         except RemoteError as error:
-            raise from_wire(error.error) from None
+            raise refusal(error.error) from None
         except UnreadableReply as error:
             raise error.cause from None
         except Lost as error:

@@ -53,7 +53,7 @@ def reach(place: Place, hello: Object) -> tuple[Connection, bool]:
 def stop(place: Place, timeout: float = PATIENCE) -> bool:
     """Ask the daemon to drain and exit, and wait until it has. False if there was none.
 
-    Raises `Timeout` if it still lives after `timeout` seconds.
+    Raises `Timeout` if it still lives after `timeout` seconds. Asking again cuts the drain short.
     """
     pid = holder(place)
     if pid is None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from warmline.client.request import Request, listing
 from warmline.client.results import Tool
-from warmline.errors import OutcomeUnknown, Unavailable, WarmlineError
+from warmline.errors import OutcomeUnknown, Unavailable, WarmlineError, from_wire
 from warmline.values import Object
 
 ATTEMPTS = 3
@@ -42,7 +42,13 @@ class Dropped(Unavailable):
 
 
 class NotSent(Unavailable):
-    """The connection ended before the daemon had the whole request."""
+    """The daemon did nothing: it never had the whole request, or is draining. Try a new connection."""
+
+
+def refusal(error: Object) -> WarmlineError:
+    """The exception for an error reply."""
+    found = from_wire(error)
+    return NotSent(found.message) if isinstance(found, Unavailable) and found.data.get("draining") else found
 
 
 def conceivable(request: Request[Any]) -> bool:

@@ -117,6 +117,8 @@ class Status(Struct, frozen=True, kw_only=True):
 
     pid: int
     version: str
+    config: str | None = None
+    uptime: float | None = None
     servers: dict[str, ServerStatus] = field(default_factory=dict)
     memo: MemoStatus = field(default_factory=MemoStatus)
     durability: Any = None
