@@ -14,6 +14,9 @@ def test_tools_and_servers_through_a_daemon_that_the_client_starts(connect, plac
     assert wl.call("t__add", MappingProxyType({"a": 1, "b": 2}), timeout="30s").cached
     assert not wl.call("t__add", {"a": 1, "b": 2}, fresh=True).cached
     assert wl.clear_memo("t__*") == 1
+    seen = []
+    assert wl.call("t__halfway", on_progress=seen.append).value == "done"
+    assert seen == [warmline.Progress(progress=1, total=2, message="half")]
     odd = [2**80, 1.0, True, None, "\0é", "x" * 3_000_000]
     assert wl.call("t__echo", {"value": odd}).value == odd
     assert {tool.name: tool.effect for tool in wl.tools()}["t__add"] == "pure"

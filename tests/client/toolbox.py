@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 from typing import Any
 
-from warmline_tools import Server
+from warmline_tools import Context, Server
 
 server = Server("toolbox")
 
@@ -19,6 +19,13 @@ def add(a: int, b: int) -> int:
 def echo(value: Any) -> Any:
     """Return the value."""
     return value
+
+
+@server.tool(effect="read")
+def halfway(context: Context) -> str:
+    """Report progress."""
+    context.progress(1, 2, "half")
+    return "done"
 
 
 async def _meet(folder: str, name: str) -> str:
