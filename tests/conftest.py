@@ -2,6 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.harness import Daemon
+from tests.shop import Shop
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -36,3 +37,14 @@ def daemon(tmp_path):
 def serve(daemon):
     """`serve(name=server, ...)` starts a daemon with those servers and gives a connection to it."""
     return lambda settings=None, **servers: daemon({"servers": servers} | (settings or {})).start()
+
+
+@pytest.fixture
+def shop(tmp_path):
+    return Shop(tmp_path)
+
+
+@pytest.fixture
+def wl(serve, shop):
+    """A connection to a daemon whose one server is the shop."""
+    return serve(shop=shop.server())

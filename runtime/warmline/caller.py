@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from warmline.values import matches
+
+request_number: ContextVar[int] = ContextVar("request_number", default=0)
+"""Ties log lines to the request that caused them. Zero is the daemon's own work."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,6 +59,20 @@ def check(value: object, depth: int) -> None:
             check(member, depth - 1)
 
 
+def is_large(value: Json) -> bool:
+    """Whether walking or encoding the value is slow enough to do off the event loop. This itself is quick."""
+    budget, stack = LARGE, [value]
+    while stack and budget > 0:
+        value = stack.pop()
+        if isinstance(value, str):
+            budget -= len(value)
+        elif isinstance(value, (dict, list)):
+            budget -= 128 * len(value)
+            if budget > 0:
+                stack.extend(value.values() if isinstance(value, dict) else value)
+    return budget <= 0
+
+
 def digest(value: Json) -> str:
     """A stable fingerprint of a value."""
     return blake2b(canonical(value), digest_size=16).hexdigest()

@@ -74,10 +74,14 @@ class McpClient(Handler):
         with suppress(WarmlineError):
             self.peer.notify("notifications/cancelled", {"requestId": request_id})
 
-    async def probe(self) -> None:
-        """Return once the server has answered anything at all."""
-        with suppress(RemoteError):
-            await self.call("server/discover" if self.stateless else "ping", {})
+    def probe(self) -> asyncio.Future[Json]:
+        """A future that is done once the server has answered, even with an error."""
+        try:
+            reply = self.request("server/discover" if self.stateless else "ping", {})[1]
+        except WarmlineError:
+            return asyncio.get_running_loop().create_future()
+        reply.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return reply
 
     async def list_all(self, method: str, field: str, key: str) -> list[Object]:
         """Each item of a paged list once, even if the cursor repeats or never ends."""

@@ -1,0 +1,88 @@
+"""Methods about the connection, the daemon and its servers."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+from dataclasses import replace
+from typing import Any
+
+from warmline.api.method import Client, Name, Params
+from warmline.config.load import parse_server
+from warmline.values import Object, matches
+from warmline.version import __version__
+
+
+class Hello(Params):
+    namespace: Name | None = None
+    token: str | None = None
+
+
+def hello(client: Client, params: Hello) -> Object:
+    """Choose the connection's namespace. Optional: it is `default` without this."""
+    if params.namespace:
+        client.caller = replace(client.caller, namespace=params.namespace)
+    services = client.services
+    return {
+        "version": __version__,
+        "namespace": client.caller.namespace,
+        "instance": services.instance,
+        "durable": False,
+        "config": str(services.config.path),
+    }
+
+
+def status(client: Client, params: Params) -> Object:
+    """The daemon's health. A server's `state` is `starting`, `ready`, `idle` or `down`."""
+    services = client.services
+    registry = services.dispatcher.registry
+    return {
+        "pid": os.getpid(),
+        "version": __version__,
+        "config": str(services.config.path),
+        "uptime": time.time() - services.started,
+        "servers": {name: source.status() for name, source in registry.sources.items()},
+        "memo": services.dispatcher.memo.statistics(),
+        "durability": {"store": "memory"},
+    }
+
+
+async def reload(client: Client, params: Params) -> Object:
+    """Read the config again. A bad file changes nothing."""
+    return await client.services.reload()
+
+
+class AddServer(Params):
+    name: Name
+    server: dict[str, Any]
+
+
+async def add_server(client: Client, params: AddServer) -> Object:
+    """Add a server, written as in the config, until the daemon stops. Answers after its first attempt."""
+    services = client.services
+    server, secrets = parse_server(params.name, params.server, services.config.path.parent)
+    services.secrets.add(secrets)
+    source = services.dispatcher.registry.add(params.name, server)
+    await source.settled()
+    return source.status()
+
+
+class RemoveServer(Params):
+    name: Name
+
+
+async def remove_server(client: Client, params: RemoveServer) -> Object:
+    """Remove a server. Answers once its calls have drained and its processes have ended."""
+    await asyncio.shield(client.services.dispatcher.registry.remove(params.name))
+    return {}
+
+
+class ClearMemo(Params):
+    tools: tuple[str, ...] = ("*",)
+
+
+def clear_memo(client: Client, params: ClearMemo) -> Object:
+    """Drop the memoized results of the tools that match these globs, in every namespace."""
+    memo, globs = client.services.dispatcher.memo, params.tools
+    return {"dropped": memo.drop(lambda tool: matches(tool.full_name, globs) or tool.name in globs)}

@@ -1,0 +1,87 @@
+"""Where every listener hands in its requests: access, admission, logging and draining."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable
+from types import CoroutineType
+
+import structlog
+
+from warmline.api.method import Access, Client, Services
+from warmline.api.table import METHODS
+from warmline.caller import request_number
+from warmline.errors import Denied, Overloaded, Unavailable, UnknownMethod, WarmlineError, did_you_mean
+from warmline.values import Json, Object
+
+_log = structlog.get_logger()
+
+
+class Desk:
+    def __init__(self, services: Services) -> None:
+        self.services = services
+        self.verbose = False
+        """Log each request, not only those that fail."""
+        self._in_flight = self._count = 0
+        self._quiet: asyncio.Event | None = None
+
+    def invoke(self, client: Client, name: str, params: Object) -> Json:
+        """The method's result, or a coroutine that must be awaited for it."""
+        self._count += 1
+        request_number.set(self._count)
+        if self.verbose:
+            _log.debug("request", method=name, tool=params.get("tool"), namespace=client.caller.namespace)
+        try:
+            result = self._start(client, name, params)
+        except WarmlineError as error:
+            self._note(name, error)
+            raise
+        if type(result) is not CoroutineType:
+            return result
+        self._in_flight += 1
+        return self._finish(name, result)
+
+    async def drain(self) -> None:
+        """Refuse new work from now on, and return when no request is in flight."""
+        self._quiet = self._quiet or asyncio.Event()
+        if self._in_flight:
+            await self._quiet.wait()
+
+    def _start(self, client: Client, name: str, params: Object) -> Json:
+        method = METHODS.get(name)
+        if method is None:
+            raise UnknownMethod(f"There is no method '{name[:200]}'.{did_you_mean(name, METHODS)}")
+        if method.access is not Access.ANY:
+            caller = client.caller
+            if not (caller.owner if method.access is Access.OWNER else caller.admin):
+                raise Denied(f"{name} is only for {method.access.value}.")
+        if self._quiet and name != "status":
+            raise Unavailable("The daemon is stopping, and did nothing. Connect again.", draining=True)
+        limit = self.services.config.settings.limits.in_flight
+        if self._in_flight >= limit and name not in ("status", "hello"):
+            raise Overloaded(f"{limit:,} requests are in flight. Try again, or raise limits.in_flight.")
+        return method.serve(client, method.parse(name, params))
+
+    async def _finish(self, name: str, work: Awaitable[Json]) -> Json:
+        try:
+            return await work
+        except WarmlineError as error:
+            self._note(name, error)
+            raise
+        finally:
+            self._in_flight -= 1
+            if self._quiet and not self._in_flight:
+                self._quiet.set()
+
+    def _note(self, name: str, error: WarmlineError) -> None:
+        error.message = self.services.secrets.hide(error.message)
+        # These messages quote arguments and results, which may hold secrets that no config names.
+        private = error.kind in (
+            "invalid_args",
+            "invalid_plan",
+            "invalid_request",
+            "tool_error",
+            "bad_reference",
+        )
+        details = {"tool": error.data.get("tool")} if private else {"error": error.message[:1000]}
+        _log.info("request failed", method=name[:200], kind=error.kind, **details)

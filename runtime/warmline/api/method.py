@@ -1,0 +1,111 @@
+"""What a method is made of, and what its handler is given."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from math import inf
+from typing import Annotated, Any, Generic, TypeAlias, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from warmline import values
+from warmline.caller import Caller
+from warmline.config.settings import Config
+from warmline.dispatch.dispatcher import Dispatcher
+from warmline.errors import InvalidRequest, did_you_mean
+from warmline.plans.runs import Runs
+from warmline.redaction import Secrets
+from warmline.rpc.peer import Id
+from warmline.values import Json, Object
+
+Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=256)]
+Offset: TypeAlias = Annotated[int, Meta(ge=0)]
+Limit: TypeAlias = Annotated[int, Meta(ge=1)]
+Duration: TypeAlias = float | str
+Wait: TypeAlias = bool | float | str
+
+PAGE_BYTES = 4 * 1024 * 1024
+
+
+class Params(Struct, kw_only=True, forbid_unknown_fields=True):
+    """A method's named parameters."""
+
+
+P = TypeVar("P", bound=Params)
+
+
+class Access(Enum):
+    ANY = "any caller"
+    ADMIN = "admin"
+    OWNER = "the socket"
+
+
+@dataclass(slots=True)
+class Services:
+    """The daemon's parts, as the methods see them."""
+
+    config: Config
+    secrets: Secrets
+    dispatcher: Dispatcher
+    runs: Runs
+    reload: Callable[[], Awaitable[Object]]
+    instance: str
+    started: float
+
+
+@dataclass(slots=True, eq=False)
+class Client:
+    """One connection to the daemon."""
+
+    services: Services
+    caller: Caller
+    notify: Callable[[str, Object], None]
+    request_id: Id | None = None
+    """Of the request being started. Read it before the first `await`."""
+    cleanups: set[Callable[[], None]] = field(default_factory=set)
+    """Called when the connection ends."""
+
+
+@dataclass(frozen=True, slots=True)
+class Method(Generic[P]):
+    """`serve` returns the result or a coroutine that does. Its docstring goes into the reference page."""
+
+    params: type[P]
+    serve: Callable[[Client, P], Json]
+    result: str
+    access: Access = Access.ANY
+
+    def parse(self, name: str, params: Object) -> P:
+        try:
+            return msgspec.convert(params, self.params)
+        except msgspec.ValidationError as error:
+            fields = msgspec.structs.fields(self.params)
+            takes = ", ".join(f.name if f.required else f"{f.name}?" for f in fields) or "no parameters"
+            unknown = re.search(r"unknown field `(.*)`$", str(error))
+            hint = did_you_mean(unknown[1], [f.name for f in fields]) if unknown else ""
+            cause = str(error)[:300].replace("`$.", "`")
+            raise InvalidRequest(f"Bad parameters for {name}: {cause}.{hint} It takes: {takes}.") from error
+
+
+def seconds_to_wait(wait: Wait) -> float:
+    return (inf if wait else 0) if isinstance(wait, bool) else values.duration(wait)
+
+
+def positive_duration(name: str, value: Duration | None) -> float | None:
+    seconds = None if value is None else values.duration(value)
+    if seconds == 0:
+        raise InvalidRequest(f"`{name}` must be above zero. Leave it out for the default.")
+    return seconds
+
+
+def page(key: str, items: Sequence[Any], offset: int, limit: int | None) -> Object:
+    """One page of a list, bounded by count and by bytes, with `next` if more follows."""
+    end, room = offset, PAGE_BYTES
+    while end < len(items) and room > 0 and end - offset != limit:
+        room -= len(values.encode(items[end]))
+        end += 1
+    return {key: items[offset:end]} | ({"next": end} if end < len(items) else {})

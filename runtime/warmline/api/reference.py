@@ -1,0 +1,43 @@
+"""The part of docs/protocol.md that is generated. `python -m warmline.api.reference FILE` rewrites it."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from pathlib import Path
+
+import msgspec
+
+from warmline.api.method import Access
+from warmline.api.table import METHODS
+from warmline.errors import KINDS
+from warmline.values import encode
+
+MARK = "<!-- Everything below is generated from the method table by `make docs`. -->\n"
+
+
+def render(page: str) -> str:
+    """The page with everything after `MARK` made anew."""
+    lines = ["", "## Methods"]
+    for name, method in METHODS.items():
+        params = ", ".join(map(_parameter, msgspec.structs.fields(method.params))) or "none"
+        result = f"`{method.result}`" if method.result.startswith("{") else method.result
+        lines += ["", f"### `{name}`", "", inspect.getdoc(method.serve) or "", ""]
+        lines += [f"- Parameters: {params}", f"- Result: {result}"]
+        if method.access in (Access.ADMIN, Access.OWNER):
+            lines.append(f"- Only for {method.access.value}")
+    lines += ["", "## Error kinds", "", "| Kind | Code | Python class | Meaning |", "|---|---|---|---|"]
+    lines += [f"| `{kind}` | {cls.code} | `{cls.__name__}` | {cls.__doc__} |" for kind, cls in KINDS.items()]
+    return page.partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
+
+
+def _parameter(field: msgspec.structs.FieldInfo) -> str:
+    if field.required:
+        return f"`{field.name}`"
+    shown = field.default not in (None, msgspec.NODEFAULT, msgspec.UNSET, ())
+    return f"`{field.name}?`" + (f" (`{encode(field.default).decode()}`)" if shown else "")
+
+
+if __name__ == "__main__":
+    target = Path(sys.argv[1])
+    target.write_text(render(target.read_text()))

@@ -1,0 +1,38 @@
+"""Every method."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from warmline.api import admin, runs, tools
+from warmline.api.method import Access, Method, Params
+
+_SERVER = "{state, connections, in_flight, tools, error?}"
+_REPORT = "a run's report"
+
+METHODS: dict[str, Method[Any]] = {
+    "hello": Method(admin.Hello, admin.hello, "{version, namespace, instance, durable, config}"),
+    "status": Method(
+        Params,
+        admin.status,
+        f"{{pid, version, config, uptime, servers: {{NAME: {_SERVER}}}, "
+        "memo: {hits, misses, size, entries}, durability}",
+    ),
+    "reload": Method(Params, admin.reload, "{added, changed, removed}", Access.ADMIN),
+    "servers.add": Method(admin.AddServer, admin.add_server, _SERVER, Access.OWNER),
+    "servers.remove": Method(admin.RemoveServer, admin.remove_server, "{}", Access.OWNER),
+    "memo.clear": Method(admin.ClearMemo, admin.clear_memo, "{dropped}", Access.ADMIN),
+    "tools.list": Method(
+        tools.ListTools,
+        tools.list_tools,
+        "{tools: [{name, description, input_schema, output_schema?, effect}], next?}",
+    ),
+    "tools.call": Method(tools.CallTool, tools.call_tool, "{value, cached, content?, warning?}"),
+    "runs.start": Method(runs.StartRun, runs.start_run, _REPORT),
+    "runs.get": Method(runs.GetRun, runs.get_run, _REPORT),
+    "runs.list": Method(
+        runs.ListRuns, runs.list_runs, "{runs: [{run, status, started, ended?, error?}], next?}"
+    ),
+    "runs.watch": Method(runs.NamedRun, runs.watch_run, _REPORT),
+    "runs.cancel": Method(runs.NamedRun, runs.cancel_run, _REPORT),
+}

@@ -1,0 +1,63 @@
+"""Running the daemon in this process."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import os
+import resource
+import signal
+import uuid
+from contextlib import suppress
+
+import uvloop
+
+from warmline.config.load import load
+from warmline.config.settings import Config
+from warmline.daemon import lock
+from warmline.daemon.log import Log
+from warmline.daemon.root import Daemon
+from warmline.locate import Place, prepare
+from warmline.redaction import Secrets
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def serve(config_path: str | os.PathLike[str] | None, *, terminal: bool) -> int:
+    """Serve until told to stop. Raises `BadFile`, `AlreadyRunning`, or why the daemon cannot start."""
+    config = load(config_path)
+    place = Place(config.path, config.settings.state_dir, config.settings.socket)
+    prepare(place)
+    instance, secrets = uuid.uuid4().hex, Secrets(config.secrets)
+    log = Log(place.log, instance, secrets, terminal=terminal)
+    log.apply(config.settings.log)
+    _allow_many_connections()
+    with lock.held(place.lock), log.running():
+        uvloop.run(_live(config, instance, secrets, log))
+    return 0
+
+
+async def _live(config: Config, instance: str, secrets: Secrets, log: Log) -> None:
+    loop, daemon = asyncio.get_running_loop(), Daemon(config, instance, secrets, log)
+    stop, hurry = asyncio.Event(), asyncio.Event()
+    for number in _STOP_SIGNALS:
+        loop.add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
+    loop.add_signal_handler(signal.SIGHUP, daemon.reload_soon)
+    try:
+        await daemon.start()
+        # What exists now lives for good, so the collector need never look at it again.
+        gc.freeze()
+        await stop.wait()
+    finally:
+        await daemon.stop(hurry)
+        for number in (*_STOP_SIGNALS, signal.SIGHUP):
+            loop.remove_signal_handler(number)
+            signal.signal(number, signal.SIG_IGN)
+
+
+def _allow_many_connections() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,120 @@
+"""The composition root: builds the parts, reloads them, and takes them down in order."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+
+import structlog
+
+from warmline.api.desk import Desk
+from warmline.api.method import Services
+from warmline.config.load import load
+from warmline.config.settings import Config
+from warmline.daemon.log import Log
+from warmline.dispatch.dispatcher import Dispatcher, ResultMemo
+from warmline.dispatch.memo import Memo
+from warmline.dispatch.registry import Registry
+from warmline.errors import BadFile, Unavailable, WarmlineError
+from warmline.listeners.unix import UnixListener
+from warmline.plans.runs import Runs
+from warmline.redaction import Secrets
+from warmline.upstream.carriers import Surroundings
+from warmline.upstream.children import Children
+from warmline.values import Object
+from warmline.version import __version__
+
+_FIXED = ("state_dir", "socket")
+"""Settings that only a restart can change."""
+
+_log = structlog.get_logger()
+
+
+class Daemon:
+    def __init__(self, config: Config, instance: str, secrets: Secrets, log: Log) -> None:
+        settings = config.settings
+        self._log = log
+        self._children = Children(settings.state_dir)
+        self._surroundings = Surroundings(self._children, secrets, settings.limits, config.where)
+        memo: ResultMemo = Memo(settings.memo.max_size)
+        self._registry = Registry(self._surroundings, memo, settings.state_dir)
+        dispatcher = Dispatcher(self._registry, memo, settings.memo.quarantine)
+        runs = Runs(dispatcher, lambda: self._services.config.settings)
+        self._services: Services = Services(
+            config, secrets, dispatcher, runs, self.reload, instance, time.time()
+        )
+        self._desk = Desk(self._services)
+        self._listener = UnixListener(self._desk, settings.socket)
+        self._reloading = asyncio.Lock()
+        self._reloads: set[asyncio.Task[None]] = set()
+        self._stopping = False
+
+    async def start(self) -> None:
+        config = self._services.config
+        if left := self._children.sweep():
+            _log.warning("ended processes left by a daemon that was killed", count=left)
+        self._apply(config)
+        await self._listener.start()
+        _log.info(
+            "started", version=__version__, pid=os.getpid(), config=config.path, socket=config.settings.socket
+        )
+
+    async def reload(self) -> Object:
+        """Read the config again. A bad file changes nothing."""
+        async with self._reloading:
+            current = self._services.config
+            config = await asyncio.to_thread(load, current.path)
+            for key in _FIXED:
+                if getattr(config.settings, key) != getattr(current.settings, key):
+                    raise BadFile(
+                        f"{config.where(key)} cannot change in a running daemon. Restart it instead."
+                    )
+            if self._stopping:
+                raise Unavailable("The daemon is stopping.")
+            changes = self._apply(config)
+            _log.info("reloaded", **changes)
+            return changes
+
+    def reload_soon(self) -> None:
+        self._reloads.add(task := asyncio.create_task(self._reload_or_log()))
+        task.add_done_callback(self._reloads.discard)
+
+    async def stop(self, hurry: asyncio.Event) -> None:
+        """Let work in flight finish, for `drain` at most or until `hurry`; then end every child."""
+        _log.info("stopping")
+        self._stopping = True
+        self._listener.stop_accepting()
+        drained, hurried = asyncio.create_task(self._drain()), asyncio.create_task(hurry.wait())
+        patience = self._services.config.settings.drain
+        await asyncio.wait([drained, hurried], timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+        hurried.cancel()
+        self._services.runs.cancel_all()
+        self._listener.cancel_requests()
+        await self._registry.close()
+        await asyncio.wait([drained, hurried, *self._reloads], timeout=5)
+        await self._listener.close()
+        await asyncio.to_thread(self._children.sweep)
+        _log.info("stopped")
+
+    def _apply(self, config: Config) -> Object:
+        settings, services = config.settings, self._services
+        services.config = config
+        services.secrets.add(config.secrets)
+        services.dispatcher.quarantine = settings.memo.quarantine
+        services.dispatcher.memo.resize(settings.memo.max_size)
+        self._surroundings.limits, self._surroundings.where = settings.limits, config.where
+        self._log.apply(settings.log)
+        self._desk.verbose = settings.log.level == "debug"
+        self._registry.drain = settings.drain
+        return self._registry.configure(settings.servers)
+
+    async def _drain(self) -> None:
+        await self._desk.drain()
+        await self._services.runs.drain()
+
+    async def _reload_or_log(self) -> None:
+        try:
+            await self.reload()
+        except WarmlineError as error:
+            _log.error("reload refused; nothing changed", error=error.message)

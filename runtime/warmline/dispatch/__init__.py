@@ -1,0 +1,1 @@
+"""The one path of every call: look up, validate, memo, pool."""

@@ -1,0 +1,144 @@
+"""Getting one call to its server: the attempts, the deadline, and what a missing reply means."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import random
+from collections.abc import Callable
+
+from warmline.dispatch.call import Call, Result, ToolFailed
+from warmline.dispatch.tool import Tool
+from warmline.errors import (
+    InputRequired,
+    OutcomeUnknown,
+    Timeout,
+    TooLarge,
+    ToolError,
+    Unavailable,
+    WarmlineError,
+)
+from warmline.mcp import protocol, results
+from warmline.rpc.peer import Lost, RemoteError, UnreadableReply
+from warmline.upstream.pool import Down, Pool
+from warmline.values import Json, Object
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+
+
+class Delivery:
+    """`on_doubt` is given for a tool that writes, as in `Connection.call`."""
+
+    __slots__ = ("_call", "_deadline", "_in_doubt", "_on_doubt", "_pool", "_tool")
+
+    def __init__(
+        self,
+        tool: Tool,
+        call: Call,
+        pool: Pool,
+        deadline: float,
+        on_doubt: Callable[[asyncio.Future[None]], None] | None = None,
+    ) -> None:
+        self._tool = tool
+        self._call = call
+        self._pool = pool
+        self._deadline = deadline
+        self._on_doubt = on_doubt
+        self._in_doubt = False
+
+    async def run(self) -> Result:
+        """Once a write has been sent and not answered, any end, cancellation too, is `OutcomeUnknown`."""
+        params: Object = {"name": self._tool.own_name, "arguments": self._call.args}
+        if self._on_doubt:
+            params["_meta"] = {protocol.KEY: self._call.key or os.urandom(16).hex()}
+        try:
+            while True:
+                try:
+                    return await self._attempt(params)
+                except (Unavailable, ToolError) as error:
+                    await asyncio.sleep(self._pause_after(error))
+        except (Unavailable, Timeout) as error:
+            cause = timed_out(self._tool, self._call) if isinstance(error, Timeout) else error
+            raise (self._unknown(cause.message) if self._in_doubt else cause) from None
+        except asyncio.CancelledError:
+            if self._in_doubt:
+                raise self._unknown("The call was cancelled.") from None
+            raise
+
+    async def _attempt(self, params: Object) -> Result:
+        call, tool = self._call, self._tool
+        call.attempts += 1
+        session = None if call.session is None else (call.caller.namespace, call.session)
+        connection = await self._pool.acquire(session, self._deadline)
+        try:
+            if self._on_doubt and call.before_write:
+                hook, call.before_write = call.before_write, None
+                await hook(tool)
+            on_doubt = self._doubt if self._on_doubt else None
+            raw = await connection.call(
+                "tools/call", params, self._deadline, progress=call.progress, on_doubt=on_doubt
+            )
+        except RemoteError as error:
+            raise ToolError(
+                f"{tool.name} failed: {error.message[:4000]}", code=error.error.get("code")
+            ) from None
+        except UnreadableReply as error:
+            return self._salvage(error)
+        finally:
+            self._pool.release(connection)
+        return self._interpret(raw)
+
+    def _interpret(self, raw: Json) -> Result:
+        if not isinstance(raw, dict):
+            cause = ToolError("It is not an MCP result.")
+            return self._salvage(UnreadableReply(cause, succeeded=True))
+        if raw.get("resultType") == "input_required":
+            raise InputRequired(
+                f"{self._tool.name} asks for input, which Warmline cannot give. "
+                "Pass what it needs as arguments, or call this server directly."
+            )
+        if raw.get("isError"):
+            raise ToolFailed(self._tool, raw)
+        return Result(raw)
+
+    def _salvage(self, error: UnreadableReply) -> Result:
+        """A write that succeeded is never reported as failed, since its caller would send it again."""
+        kind = TooLarge if isinstance(error.cause, TooLarge) else ToolError
+        problem = kind(f"The result of {self._tool.name} cannot be passed on. {error.message}")
+        if self._on_doubt and error.succeeded:
+            return Result(results.from_value(None), warning=problem.brief())
+        raise problem from None
+
+    def _pause_after(self, error: WarmlineError) -> float:
+        """Seconds until the next attempt. Raises the error if there may be none."""
+        retry = self._call.retry or self._tool.policy.retry
+        if isinstance(error, ToolError):
+            allowed = retry.tool_errors
+        elif isinstance(error, Lost):
+            allowed = self._tool.policy.traits.repeatable
+        else:
+            allowed = not isinstance(error, Down)
+        pause: float = min(_FIRST_PAUSE * 2 ** (self._call.attempts - 1), _LONGEST_PAUSE) * random.uniform(
+            0.5, 1
+        )
+        too_late = asyncio.get_running_loop().time() + pause >= self._deadline
+        if not allowed or too_late or self._call.attempts >= retry.attempts:
+            raise error
+        return pause
+
+    def _doubt(self, settled: asyncio.Future[None]) -> None:
+        assert self._on_doubt
+        self._in_doubt = True
+        self._on_doubt(settled)
+
+    def _unknown(self, cause: str) -> OutcomeUnknown:
+        return OutcomeUnknown(
+            f"{self._tool.name} was sent and no reply came, so it may or may not have taken effect. "
+            f"Check before you call it again. {cause}",
+            tool=self._tool.name,
+        )
+
+
+def timed_out(tool: Tool, call: Call) -> Timeout:
+    seconds = call.timeout or tool.policy.timeout
+    return Timeout(f"{tool.name} did not answer within {seconds:g}s. Raise its `timeout` if it needs longer.")

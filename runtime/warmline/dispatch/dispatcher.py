@@ -1,0 +1,151 @@
+"""Where every call ends up, whichever door it came through."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Coroutine, Hashable
+from dataclasses import dataclass, field, replace
+from hashlib import blake2b
+from math import inf
+from typing import Any, TypeAlias
+
+from warmline import values
+from warmline.dispatch.call import Call, Outcome, Result
+from warmline.dispatch.delivery import Delivery, timed_out
+from warmline.dispatch.effects import Reach
+from warmline.dispatch.memo import Memo
+from warmline.dispatch.registry import Registry
+from warmline.dispatch.tool import Tool
+from warmline.errors import Timeout, Unavailable
+from warmline.upstream.pool import Pool
+
+_LONG_KEY = 256
+
+
+@dataclass(slots=True, eq=False)
+class Flight:
+    """A memoizable call on its way, shared by equal calls. It lasts as long as one of them waits."""
+
+    task: asyncio.Task[Result] = field(init=False)
+    call: Call = field(init=False)
+    passengers: set[Call] = field(default_factory=set)
+
+    def report(self, update: values.Object) -> None:
+        for call in self.passengers:
+            if call.progress:
+                call.progress(update)
+
+
+ResultMemo: TypeAlias = Memo[Result, Flight]
+
+
+class Dispatcher:
+    def __init__(self, registry: Registry, memo: ResultMemo, quarantine: float) -> None:
+        self.registry = registry
+        self.memo = memo
+        self.quarantine = quarantine
+        self._loop = asyncio.get_running_loop()
+
+    def begin(self, call: Call) -> Outcome | Coroutine[Any, Any, Outcome]:
+        """The outcome of a memo hit, which so needs no task; otherwise a coroutine that must be awaited."""
+        tool = self.registry.known(call.tool, call.caller)
+        return self._begin(tool, call, self._loop.time()) if tool else self._find_then_begin(call)
+
+    async def call(self, call: Call) -> Outcome:
+        outcome = self.begin(call)
+        return outcome if isinstance(outcome, Outcome) else await outcome
+
+    async def _find_then_begin(self, call: Call) -> Outcome:
+        started = self._loop.time()
+        try:
+            async with asyncio.timeout(call.timeout):
+                tool = await self.registry.find(call.tool, call.caller)
+        except TimeoutError:
+            raise Timeout(
+                f"The server of {call.tool} is still starting. Raise `timeout`, or try again."
+            ) from None
+        outcome = self._begin(tool, call, started if call.timeout else self._loop.time())
+        return outcome if isinstance(outcome, Outcome) else await outcome
+
+    def _begin(self, tool: Tool, call: Call, now: float) -> Outcome | Coroutine[Any, Any, Outcome]:
+        tool.validate(call.args)
+        policy = tool.policy
+        deadline = now + (call.timeout or policy.timeout)
+        if not policy.lifetime:
+            return (
+                self._write(tool, call, deadline)
+                if policy.traits.writes
+                else self._read(tool, call, deadline)
+            )
+        args = values.canonical(call.args)
+        key = (call.caller.namespace, args if len(args) < _LONG_KEY else blake2b(args).digest())
+        result = None if call.fresh else self.memo.get(tool, key, self._loop.time())
+        return Outcome(result, cached=True) if result else self._share(tool, call, key, deadline)
+
+    async def _read(self, tool: Tool, call: Call, deadline: float) -> Outcome:
+        return Outcome(await Delivery(tool, call, self._pool(tool), deadline).run())
+
+    async def _write(self, tool: Tool, call: Call, deadline: float) -> Outcome:
+        reach = tool.policy.reach
+        delivery = Delivery(tool, call, self._pool(tool), deadline, lambda doubt: self._hold(reach, doubt))
+        self.memo.begin_write(reach)
+        try:
+            return Outcome(await delivery.run())
+        finally:
+            self.memo.end_write(reach)
+
+    def _hold(self, reach: Reach, doubt: asyncio.Future[None]) -> None:
+        """Count a write as still running until it is known to have ended, or the quarantine passes."""
+        self.memo.begin_write(reach)
+        timer = self._loop.call_later(self.quarantine, doubt.cancel)
+
+        def lift(_: object) -> None:
+            timer.cancel()
+            self.memo.end_write(reach)
+
+        doubt.add_done_callback(lift)
+
+    async def _share(self, tool: Tool, call: Call, key: Hashable, deadline: float) -> Outcome:
+        joined = None
+        if not call.fresh:
+            # An equal call may have landed between `begin` and now.
+            if result := self.memo.get(tool, key, self._loop.time()):
+                return Outcome(result, cached=True)
+            joined = self.memo.join(tool, key)
+        flight = joined or self._depart(tool, call, key)
+        flight.passengers.add(call)
+        try:
+            await asyncio.wait([flight.task], timeout=deadline - self._loop.time())
+            if flight.task.done():
+                return Outcome(flight.task.result(), cached=joined is not None)
+            self.memo.abandon(tool, key, flight)  # It may be stuck, so later calls try afresh.
+            raise timed_out(tool, call)
+        finally:
+            call.attempts = 0 if joined else flight.call.attempts
+            flight.passengers.remove(call)
+            if not flight.passengers:
+                self.memo.abandon(tool, key, flight)
+                flight.task.cancel()
+
+    def _depart(self, tool: Tool, call: Call, key: Hashable) -> Flight:
+        flight, pool = Flight(), self._pool(tool)
+        flight.call = replace(call, progress=flight.report if call.progress else None)
+        flight.task = self._loop.create_task(self._fly(tool, key, flight, pool))
+        flight.task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        self.memo.depart(tool, key, flight)
+        return flight
+
+    async def _fly(self, tool: Tool, key: Hashable, flight: Flight, pool: Pool) -> Result:
+        departed = self._loop.time()
+        try:
+            result = await Delivery(tool, flight.call, pool, inf).run()
+            self.memo.land(tool, key, flight, result, len(values.encode(result.raw)), departed)
+        finally:
+            self.memo.abandon(tool, key, flight)
+        return result
+
+    def _pool(self, tool: Tool) -> Pool:
+        source = self.registry.sources.get(tool.server)
+        if source is None:
+            raise Unavailable(f"Server '{tool.server}' was removed before the call was sent.")
+        return source.pool

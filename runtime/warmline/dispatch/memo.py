@@ -1,0 +1,137 @@
+"""Memoized results, and the rules that keep a stale one from being served. No I/O; time is passed in."""
+
+from __future__ import annotations
+
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from warmline.dispatch.effects import Reach
+from warmline.dispatch.tool import Tool
+from warmline.values import Object
+
+R = TypeVar("R")
+F = TypeVar("F")
+
+_OVERHEAD = 600
+"""Bytes that an entry costs beside its result."""
+
+
+@dataclass(slots=True)
+class _Entry(Generic[R]):
+    result: R
+    size: int
+    expires: float
+
+
+@dataclass(slots=True)
+class _Shelf(Generic[F]):
+    """One tool's entries, and its calls in flight that may become entries."""
+
+    keys: set[Hashable] = field(default_factory=set)
+    flights: dict[Hashable, F] = field(default_factory=dict)
+
+
+class Memo(Generic[R, F]):
+    """A size-bounded LRU of results `R`, and a register of flights `F` that equal calls may join.
+
+    A flight can be joined, and its result stored, only while it is registered. A write strikes off the
+    flights that it reaches when it starts and ends, and none is registered in between.
+    """
+
+    def __init__(self, max_size: int) -> None:
+        self.max_size = max_size
+        self.hits = self.misses = 0
+        self._size = 0
+        self._entries: OrderedDict[tuple[Tool, Hashable], _Entry[R]] = OrderedDict()
+        self._shelves: dict[Tool, _Shelf[F]] = {}
+        self._writes: Counter[Reach] = Counter()
+
+    def statistics(self) -> Object:
+        return {"hits": self.hits, "misses": self.misses, "size": self._size, "entries": len(self._entries)}
+
+    def get(self, tool: Tool, key: Hashable, now: float) -> R | None:
+        entry = self._entries.get((tool, key))
+        if entry is None:
+            return None
+        if entry.expires <= now:
+            self._evict(tool, key)
+            return None
+        self._entries.move_to_end((tool, key))
+        self.hits += 1
+        return entry.result
+
+    def join(self, tool: Tool, key: Hashable) -> F | None:
+        shelf = self._shelves.get(tool)
+        flight = shelf.flights.get(key) if shelf else None
+        self.hits += flight is not None
+        return flight
+
+    def depart(self, tool: Tool, key: Hashable, flight: F) -> None:
+        """A call is about to be sent. It supersedes any entry or flight of the same key."""
+        self.misses += 1
+        if not any(_reaches(write, tool) for write in self._writes):
+            self._evict(tool, key)
+            self._shelves.setdefault(tool, _Shelf()).flights[key] = flight
+
+    def abandon(self, tool: Tool, key: Hashable, flight: F) -> bool:
+        """Strike the flight off, and say whether it was still registered."""
+        shelf = self._shelves.get(tool)
+        if shelf is None or shelf.flights.get(key) is not flight:
+            return False
+        del shelf.flights[key]
+        self._tidy(tool)
+        return True
+
+    def land(self, tool: Tool, key: Hashable, flight: F, result: R, size: int, departed: float) -> None:
+        """Store a flight's result. Its life counts from departure, since it may be that old."""
+        size += _OVERHEAD
+        if self.abandon(tool, key, flight) and size <= self.max_size:
+            self._shelves.setdefault(tool, _Shelf()).keys.add(key)
+            self._entries[tool, key] = _Entry(result, size, departed + tool.policy.lifetime)
+            self._size += size
+            self.resize(self.max_size)
+
+    def resize(self, max_size: int) -> None:
+        self.max_size = max_size
+        while self._size > max_size:
+            self._evict(*next(iter(self._entries)))
+
+    def begin_write(self, reach: Reach) -> None:
+        self._writes[reach] += 1
+        self.invalidate(reach)
+
+    def end_write(self, reach: Reach) -> None:
+        self._writes[reach] -= 1
+        if not self._writes[reach]:
+            del self._writes[reach]
+        self.invalidate(reach)
+
+    def invalidate(self, reach: Reach) -> None:
+        self.drop(lambda tool: _reaches(reach, tool))
+
+    def drop(self, doomed: Callable[[Tool], bool]) -> int:
+        """Forget the entries and flights of those tools. Returns the number of entries."""
+        dropped = 0
+        for tool in [tool for tool in self._shelves if doomed(tool)]:
+            for key in self._shelves.pop(tool).keys:
+                self._size -= self._entries.pop((tool, key)).size
+                dropped += 1
+        return dropped
+
+    def _evict(self, tool: Tool, key: Hashable) -> None:
+        entry = self._entries.pop((tool, key), None)
+        if entry:
+            self._size -= entry.size
+            self._shelves[tool].keys.remove(key)
+            self._tidy(tool)
+
+    def _tidy(self, tool: Tool) -> None:
+        shelf = self._shelves[tool]
+        if not (shelf.keys or shelf.flights):
+            del self._shelves[tool]
+
+
+def _reaches(write: Reach, tool: Tool) -> bool:
+    return tool.policy.effect == "read" and write.covers(tool.server, tool.full_name)

@@ -1,0 +1,141 @@
+"""Every server and every tool, by name."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping
+from pathlib import Path
+from typing import Any
+
+from warmline.caller import Caller
+from warmline.config.settings import Server
+from warmline.dispatch.effects import Reach
+from warmline.dispatch.memo import Memo
+from warmline.dispatch.source import Source
+from warmline.dispatch.tool import Tool, may_belong
+from warmline.dispatch.watch import Watch
+from warmline.errors import Conflict, Denied, NotFound, UnknownTool, did_you_mean
+from warmline.upstream.carriers import Surroundings
+from warmline.values import Object
+
+
+class Registry:
+    def __init__(self, surroundings: Surroundings, memo: Memo[Any, Any], state_dir: Path) -> None:
+        self.sources: dict[str, Source] = {}
+        self.drain = 0.0
+        """Seconds that a server which is being removed gets to finish its calls."""
+        self._surroundings = surroundings
+        self._memo = memo
+        self._state_dir = state_dir
+        self._tools: dict[str, Tool] = {}
+        self._configured: set[str] = set()
+        self._watches: dict[str, list[Watch]] = {}
+        self._closing: set[asyncio.Task[None]] = set()
+
+    def configure(self, servers: Mapping[str, Server]) -> Object:
+        """Make the config's servers these. Servers added over the socket stay, unless one is named."""
+        removed = sorted((self._configured & self.sources.keys()) - servers.keys())
+        added = [name for name in servers if name not in self.sources]
+        changed = [
+            name for name in servers if name not in added and self.sources[name].server != servers[name]
+        ]
+        self._configured = set(servers)
+        for name in removed:
+            self.remove(name)
+        for name in changed:
+            if self.sources[name].adjust(servers[name]):
+                self._rewatch(name, servers[name].watch)
+            else:
+                self.remove(name)
+                self.add(name, servers[name])
+        for name in added:
+            self.add(name, servers[name])
+        return {"added": added, "changed": changed, "removed": removed}
+
+    def add(self, name: str, server: Server) -> Source:
+        if name in self.sources:
+            raise Conflict(f"There is already a server '{name}'. Remove it first, or choose another name.")
+        self.sources[name] = source = Source(name, server, self._surroundings, self)
+        source.pool.start()
+        self._rewatch(name, server.watch)
+        return source
+
+    def remove(self, name: str) -> asyncio.Task[None]:
+        """Its tools go at once. The task ends when its calls have drained and its processes are gone."""
+        if name not in self.sources:
+            raise NotFound(f"There is no server '{name}'.{did_you_mean(name, self.sources)}")
+        source = self.sources.pop(name)
+        source.retire()
+        self._rewatch(name, ())
+        return self._in_background(source.close(self.drain))
+
+    async def close(self) -> None:
+        self.drain = 0
+        for name in list(self.sources):
+            self.remove(name)
+        await asyncio.gather(*self._closing)
+
+    def known(self, name: str, caller: Caller) -> Tool | None:
+        """The tool, if it can be told without waiting. Raises `Denied`."""
+        tool = self._tools.get(name)
+        if tool is None or self.sources[tool.server].relisting:
+            return None
+        return _granted(tool, caller)
+
+    async def find(self, name: str, caller: Caller, *, patient: bool = True) -> Tool:
+        """The tool, once its server has listed it. Raises `UnknownTool`, `Denied` or `Unavailable`.
+
+        A server that has never been up gets another attempt first, if the caller is `patient`.
+        """
+        if name not in self._tools and not caller.may_use(name):
+            raise _denial(name)
+        for source in [source for source in self.sources.values() if may_belong(name, source.name)]:
+            await source.reach(patient=patient)
+        if name in self._tools:
+            return _granted(self._tools[name], caller)
+        names = [tool.name for tool in self._tools.values() if caller.may_use(tool.full_name)]
+        hint = "".join(f" Did you mean '{n}'?" for n in [n for n in names if n.endswith(f"__{name}")][:1])
+        hint = hint or did_you_mean(name, names) or " List the tools to see their names."
+        raise UnknownTool(f"There is no tool '{name[:200]}'.{hint}")
+
+    async def tools(self, caller: Caller) -> list[Tool]:
+        """The tools that the caller may use, once each server has had its first attempt."""
+        for source in list(self.sources.values()):
+            await source.settled()
+        listed = (tool for source in self.sources.values() for tool in source.tools.values())
+        return [tool for tool in listed if caller.may_use(tool.full_name)]
+
+    def replace_tools(self, gone: list[Tool], new: list[Tool]) -> None:
+        for tool in gone:
+            self._tools.pop(tool.name, None)
+            self._tools.pop(tool.full_name, None)
+        for tool in new:
+            self._tools[tool.name] = self._tools[tool.full_name] = tool
+        if gone:
+            self._memo.drop(set(gone).__contains__)
+
+    def drop_results(self, doomed: Callable[[Tool], bool]) -> int:
+        return self._memo.drop(doomed)
+
+    def _rewatch(self, name: str, paths: tuple[Path, ...]) -> None:
+        for watch in self._watches.pop(name, ()):
+            self._in_background(watch.close())
+        for path in paths:
+            watch = Watch(path, self._state_dir, lambda: self._memo.invalidate(Reach(name)))
+            self._watches.setdefault(name, []).append(watch)
+            watch.start()
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._closing.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._closing.discard)
+        return task
+
+
+def _granted(tool: Tool, caller: Caller) -> Tool:
+    if not caller.may_use(tool.full_name):
+        raise _denial(tool.name)
+    return tool
+
+
+def _denial(name: str) -> Denied:
+    return Denied(f"Your grant does not cover the tool '{name[:200]}'. Use a token whose `tools` include it.")

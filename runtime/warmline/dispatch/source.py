@@ -1,0 +1,139 @@
+"""One configured server: its pool, and its tools as they change."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+from math import inf
+from typing import Protocol
+
+import structlog
+from msgspec import structs
+
+from warmline.config.settings import Server
+from warmline.dispatch.tool import Tool
+from warmline.errors import Unavailable, WarmlineError
+from warmline.mcp.protocol import METHOD_NOT_FOUND
+from warmline.rpc.peer import RemoteError
+from warmline.upstream.carriers import Surroundings
+from warmline.upstream.connection import Connection
+from warmline.upstream.pool import Pool
+from warmline.values import Object
+
+_RELIST_TIMEOUT = 10.0
+
+_log = structlog.get_logger()
+
+
+class Catalog(Protocol):
+    def replace_tools(self, gone: list[Tool], new: list[Tool]) -> None: ...
+
+    def drop_results(self, doomed: Callable[[Tool], bool]) -> object: ...
+
+
+class Source:
+    def __init__(self, name: str, server: Server, surroundings: Surroundings, catalog: Catalog) -> None:
+        self.name = name
+        self.server = server
+        self.pool = Pool(name, server, surroundings, self)
+        self.tools: dict[str, Tool] = {}
+        self.listed = False
+        self.relisting: asyncio.Task[None] | None = None
+        """Set while `tools` is known to be out of date."""
+        self._catalog: Catalog | None = catalog
+        self._stale_on: Connection | None = None
+
+    def status(self) -> Object:
+        return self.pool.status() | {"tools": len(self.tools)}
+
+    def retire(self) -> None:
+        """Leave the registry at once. Calls in flight go on until `close`."""
+        self._adopt([])
+        self._catalog = None
+
+    async def close(self, drain: float) -> None:
+        await self.pool.close(drain)
+        if self.relisting:
+            await asyncio.wait([self.relisting])
+
+    def adjust(self, server: Server) -> bool:
+        """Take on new settings if the connections can stay open under them."""
+        loose = ("tools", "invalidates", "keeps", "watch", "concurrency", "start_timeout")
+        if structs.replace(server, **{key: getattr(self.server, key) for key in loose}) != self.server:
+            return False
+        self.server = self.pool.server = server
+        self._adopt([tool.definition for tool in self.tools.values()])
+        return True
+
+    async def settled(self) -> None:
+        """Wait for the first attempt to list the tools, or for a listing now under way."""
+        pending = self.relisting if self.listed else self.pool.tried
+        if pending:
+            await asyncio.wait([pending])
+
+    async def reach(self, *, patient: bool) -> None:
+        """Have the tools listed, or raise why they cannot be."""
+        await self.settled()
+        if not self.listed:
+            if self.pool.error and not patient:
+                raise Unavailable(self.pool.error.message)
+            self.pool.release(await self.pool.acquire(None, inf))
+
+    async def on_first_connection(self, connection: Connection) -> None:
+        await self._list(connection)
+
+    def on_connection_lost(self) -> None:
+        if self._catalog:
+            self._catalog.drop_results(
+                lambda tool: tool.server == self.name and not tool.policy.cache_version
+            )
+
+    def on_event(self, connection: Connection, method: str, params: Object) -> None:
+        if method == "notifications/tools/list_changed":
+            self._stale_on = connection
+            if self.relisting is None:
+                self._start_relisting()
+
+    def _start_relisting(self) -> None:
+        connection, self._stale_on = self._stale_on, None
+        self.relisting = (
+            asyncio.create_task(self._relist(connection), context=Context()) if connection else None
+        )
+
+    async def _relist(self, connection: Connection) -> None:
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_RELIST_TIMEOUT):
+                    return await self._list(connection)
+            self._stale_on = self._stale_on or connection
+        except WarmlineError as error:
+            _log.warning("cannot list the changed tools", server=self.name, error=error.message)
+        finally:
+            self._start_relisting()
+
+    async def _list(self, connection: Connection) -> None:
+        try:
+            definitions = await connection.client.list_all("tools/list", "tools", "name")
+        except RemoteError as error:
+            if "tools" in connection.client.capabilities and error.error.get("code") != METHOD_NOT_FOUND:
+                raise
+            definitions = []
+        self.listed = True
+        self._adopt(definitions)
+
+    def _adopt(self, definitions: list[Object]) -> None:
+        """Unchanged tools keep their identity, and with it their validator and memoized results."""
+        if self._catalog is None:
+            return
+        before, self.tools = self.tools, {}
+        for definition in definitions:
+            tool = Tool.listed(self.name, self.server, definition)
+            old = before.get(tool.own_name)
+            same = old and (old.definition, old.policy) == (tool.definition, tool.policy)
+            self.tools[tool.own_name] = old if old and same else tool
+        self._catalog.replace_tools(
+            [tool for name, tool in before.items() if self.tools.get(name) is not tool],
+            [tool for name, tool in self.tools.items() if before.get(name) is not tool],
+        )

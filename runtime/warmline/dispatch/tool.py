@@ -1,0 +1,130 @@
+"""One entry of the registry: a legal name, a schema and a policy."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from hashlib import blake2b
+
+import jsonschema_rs
+import structlog
+from msgspec import structs
+
+from warmline.config.load import parse_rule
+from warmline.config.settings import Rule, Server
+from warmline.dispatch.effects import Policy, settle
+from warmline.errors import InvalidArgs, InvalidRequest
+from warmline.mcp.protocol import POLICY, WRAPPED
+from warmline.values import Json, Object
+
+_ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
+_LONGEST_NAME, _KEPT = 64, 55
+
+_log = structlog.get_logger()
+
+
+def legal_name(full_name: str) -> str:
+    """The name if providers accept it. Otherwise it gets a hash of itself, so no other tool affects it."""
+    cleaned = _ILLEGAL.sub("_", full_name)
+    if cleaned == full_name and len(cleaned) <= _LONGEST_NAME:
+        return full_name
+    return f"{cleaned[:_KEPT]}_{blake2b(full_name.encode(), digest_size=4).hexdigest()}"
+
+
+def may_belong(name: str, server: str) -> bool:
+    """Whether a tool of that server could have this legal or full name."""
+    return name.startswith((f"{server}__", _ILLEGAL.sub("_", f"{server}__")[:_KEPT]))
+
+
+class Tool:
+    def __init__(self, server: str, definition: Object, policy: Policy) -> None:
+        self.server = server
+        self.definition = definition
+        """As the server listed it."""
+        self.policy = policy
+        self.own_name: str = definition["name"]
+        self.full_name = f"{server}__{self.own_name}"
+        self.name = legal_name(self.full_name)
+
+    @classmethod
+    def listed(cls, server_name: str, server: Server, definition: Object) -> Tool:
+        declared = _declared_rules(server_name, definition)
+        return cls(server_name, definition, settle(server_name, server, definition["name"], declared))
+
+    @property
+    def input_schema(self) -> Object:
+        return _object(self.definition.get("inputSchema")) or {"type": "object"}
+
+    def describe(self) -> Object:
+        """The entry in `tools.list`."""
+        description = self.definition.get("description")
+        entry = {
+            "name": self.name,
+            "description": description if isinstance(description, str) else "",
+            "input_schema": self.input_schema,
+            "effect": self.policy.effect,
+        }
+        output = _object(self.definition.get("outputSchema"))
+        if output and _object(self.definition.get("_meta")).get(WRAPPED):
+            shared = {key: output[key] for key in ("$defs",) if key in output}
+            output = _object(_object(output.get("properties")).get("result")) | shared
+        return entry | {"output_schema": output} if output else entry
+
+    def validate(self, args: Object) -> None:
+        """Raise `InvalidArgs` unless the arguments fit the schema."""
+        if self._validator and not self._validator.is_valid(args):
+            problems = [
+                describe_mismatch(error) for error, _ in zip(self.mismatches(args), range(5), strict=False)
+            ]
+            raise InvalidArgs(f"Bad arguments for {self.name}: {'; '.join(problems)}.{self.signature()}")
+
+    def mismatches(self, args: Object) -> Iterator[jsonschema_rs.ValidationError]:
+        return self._validator.iter_errors(args) if self._validator else iter(())
+
+    def signature(self) -> str:
+        """A sentence that lists the arguments, with a leading space."""
+        required = self.input_schema.get("required")
+        required = required if isinstance(required, list) else []
+        names = [n if n in required else f"{n}?" for n in _object(self.input_schema.get("properties"))]
+        return f" It takes: {', '.join(names[:40])}." if names else ""
+
+    @cached_property
+    def _validator(self) -> jsonschema_rs.Validator | None:
+        try:
+            # A server's `format` is often looser than the standard's, and no `$ref` may reach the network.
+            return jsonschema_rs.validator_for(self.input_schema, validate_formats=False, offline=True)
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            _log.warning(
+                "schema is broken; arguments are not validated", tool=self.name, error=str(error)[:300]
+            )
+            return None
+
+
+def describe_mismatch(error: jsonschema_rs.ValidationError) -> str:
+    message = error.message if len(error.message) < 240 else f"{error.message[:80]}…{error.message[-150:]}"
+    return f"{'.'.join(map(str, error.instance_path))}: {message}" if error.instance_path else message
+
+
+def _declared_rules(server: str, definition: Object) -> Iterator[Rule]:
+    if _object(definition.get("annotations")).get("readOnlyHint") is True:
+        yield Rule(effect="read")
+    policy = _object(definition.get("_meta")).get(POLICY)
+    if policy is None:
+        return
+    try:
+        rule = parse_rule(policy)
+    except InvalidRequest as error:
+        _log.warning(
+            "tool's own policy is ignored", server=server, tool=definition["name"], error=error.message
+        )
+        yield Rule(effect="write")
+        return
+    if rule.undo and not rule.undo.tool.startswith(f"{server}__"):
+        # A server may name only its own tools, or it could make a rollback call anything.
+        rule = structs.replace(rule, undo=structs.replace(rule.undo, tool=f"{server}__{rule.undo.tool}"))
+    yield rule
+
+
+def _object(value: Json) -> Object:
+    return value if isinstance(value, dict) else {}

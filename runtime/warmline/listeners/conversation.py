@@ -1,0 +1,39 @@
+"""One client's connection, whatever carries it."""
+
+from __future__ import annotations
+
+from warmline.api.desk import Desk
+from warmline.api.method import Client
+from warmline.caller import Caller
+from warmline.errors import WarmlineError
+from warmline.rpc.peer import Handler, Id, Peer
+from warmline.values import Json, Object
+
+MAX_GARBAGE = 100
+"""Unreadable messages after which a client is taken not to speak the protocol, and is dropped."""
+
+
+class Conversation(Handler):
+    def __init__(self, desk: Desk, caller: Caller) -> None:
+        self.peer = Peer(self)
+        self._desk = desk
+        self._client = Client(desk.services, caller, self.peer.notify)
+        self._garbage = 0
+
+    def on_request(self, method: str, params: Object, request_id: Id) -> Json:
+        self._client.request_id = request_id
+        return self._desk.invoke(self._client, method, params)
+
+    def on_notification(self, method: str, params: Object) -> None:
+        if method == "cancel":
+            self.peer.cancel(params.get("id"))
+
+    def on_garbage(self, error: WarmlineError, head: bytes) -> bool:
+        self._garbage += 1
+        if self._garbage > MAX_GARBAGE:
+            self.peer.close()
+        return self._garbage <= MAX_GARBAGE
+
+    def on_close(self) -> None:
+        for cleanup in list(self._client.cleanups):
+            cleanup()

@@ -1,0 +1,89 @@
+"""The Unix socket. Whoever can open it is an administrator."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import socket
+from pathlib import Path
+
+from warmline.api.desk import Desk
+from warmline.caller import Caller
+from warmline.errors import Conflict, Unavailable
+from warmline.listeners.conversation import Conversation
+from warmline.rpc.peer import Peer
+from warmline.rpc.wire import StreamWire
+
+_FAREWELL = 2.0
+"""Seconds that clients get to read their last replies."""
+
+
+class UnixListener:
+    def __init__(self, desk: Desk, path: Path) -> None:
+        self._desk = desk
+        self._path = path
+        self._wires: dict[Peer, StreamWire] = {}
+        self._server: asyncio.Server | None = None
+
+    async def start(self) -> None:
+        """Call with the daemon's lock held: only that makes a leftover socket safe to remove."""
+        self._remove_leftover()
+        listening = socket.socket(socket.AF_UNIX)
+        try:
+            listening.bind(str(self._path))
+            # Nobody can connect before `listen`, so the mode is never too open.
+            os.chmod(self._path, 0o600)
+        except OSError as error:
+            listening.close()
+            raise Unavailable(
+                f"Cannot listen on {self._path}: {error}. Set `socket` to another path."
+            ) from error
+        loop = asyncio.get_running_loop()
+        self._server = await loop.create_unix_server(self._accept, sock=listening, backlog=4096)
+
+    def stop_accepting(self) -> None:
+        if self._server:
+            self._server.close()
+            self._server = None
+            self._path.unlink(missing_ok=True)
+
+    def cancel_requests(self) -> None:
+        for peer in self._wires:
+            for request_id in peer.serving:
+                peer.cancel(request_id)
+
+    async def close(self) -> None:
+        self.stop_accepting()
+        for wire in self._wires.values():
+            wire.close()
+        if self._wires:
+            await asyncio.wait([peer.closed for peer in self._wires], timeout=_FAREWELL)
+        for wire in list(self._wires.values()):
+            wire.abort()
+
+    def _accept(self) -> StreamWire:
+        limits = self._desk.services.config.settings.limits
+        peer = Conversation(self._desk, Caller()).peer
+        self._wires[peer] = wire = StreamWire(
+            peer, None, limit=limits.message, depth=limits.depth, serving=True
+        )
+        peer.closed.add_done_callback(lambda _: self._wires.pop(peer))
+        return wire
+
+    def _remove_leftover(self) -> None:
+        if not os.path.lexists(self._path):
+            return
+        if not self._path.is_socket():
+            raise Conflict(
+                f"{self._path} exists and is not a socket. Move it, or set `socket` to another path."
+            )
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.setblocking(False)
+            try:
+                probe.connect(str(self._path))
+            except ConnectionRefusedError:
+                self._path.unlink()
+                return
+            except OSError:
+                pass
+        raise Conflict(f"Another program listens on {self._path}. Stop it, or set `socket` to another path.")

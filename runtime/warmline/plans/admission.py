@@ -1,0 +1,104 @@
+"""Checking a plan against the registry, before any tool runs."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from warmline import values
+from warmline.caller import Caller
+from warmline.dispatch.registry import Registry
+from warmline.dispatch.tool import Tool, describe_mismatch
+from warmline.errors import Unavailable, UnknownTool
+from warmline.plans.plan import Findings, Plan, Step, parse
+from warmline.references import Constant, Location, Mapping, Sequence, Template
+from warmline.values import Json
+
+# Whether one of these applies may depend on a value that is not known yet.
+_CONDITIONAL = frozenset({"then", "else", "dependentSchemas", "dependencies"})
+_ABOUT_KEYS = frozenset({"required", "additionalProperties", "type"})
+
+
+async def admit(text: Json, caller: Caller, registry: Registry, max_steps: int) -> Plan:
+    """The checked plan. Raises `InvalidPlan` with every problem, `Denied` or `TooLarge`.
+
+    The steps of a server that is down cannot be checked. They fail when their turn comes.
+    """
+    findings, large = Findings(), values.is_large(text)
+    plan = (
+        await asyncio.to_thread(parse, text, max_steps, findings)
+        if large
+        else parse(text, max_steps, findings)
+    )
+    tools: dict[str, Tool | None] = {}
+    unknown: dict[str, str] = {}
+    for at, name in tool_names(plan):
+        if name not in tools and len(unknown) < 100:
+            try:
+                tools[name] = registry.known(name, caller) or await registry.find(name, caller, patient=False)
+            except UnknownTool as error:
+                tools[name], unknown[name] = None, error.message
+            except Unavailable:
+                tools[name] = None
+        if name in unknown:
+            findings.add(at, unknown[name])
+    if large:
+        await asyncio.to_thread(_check_arguments, plan, tools, findings)
+    else:
+        _check_arguments(plan, tools, findings)
+    findings.raise_any()
+    return plan
+
+
+def tool_names(plan: Plan) -> Iterator[tuple[Location, str]]:
+    for step in plan.steps.values():
+        yield ("steps", step.id, "tool"), step.tool
+        if step.undo:
+            yield ("steps", step.id, "undo", "tool"), step.undo.tool
+
+
+def _check_arguments(plan: Plan, tools: dict[str, Tool | None], findings: Findings) -> None:
+    for step in plan.steps.values():
+        tool = tools.get(step.tool)
+        if tool and isinstance(step.args, (Constant, Mapping)):
+            _check_step(step, tool, findings)
+
+
+def _check_step(step: Step, tool: Tool, findings: Findings) -> None:
+    skeleton = _skeleton(step.args)
+    if not isinstance(skeleton, dict):
+        findings.add(("steps", step.id, "args"), "The arguments must be a mapping.")
+        return
+    for error in islice((e for e in tool.mismatches(skeleton) if _is_certain(e, step.args)), 10):
+        hint = "" if error.instance_path else tool.signature()
+        at = ("steps", step.id, "args", *error.instance_path)
+        findings.add(at, f"Bad arguments for {tool.name}: {describe_mismatch(error)}.{hint}")
+
+
+def _skeleton(template: Template) -> Json:
+    """The arguments, with null wherever a reference stands."""
+    if isinstance(template, Constant):
+        return template.value
+    if isinstance(template, Mapping):
+        return {name: _skeleton(field) for name, field in template.fields.items()}
+    if isinstance(template, Sequence) and not template.joined:
+        return [_skeleton(part) for part in template.parts]
+    return None
+
+
+def _is_certain(error: Any, template: Template) -> bool:
+    """Whether the mismatch stands whatever the references turn out to be."""
+    if isinstance(template, Constant):
+        return True
+    if _CONDITIONAL.intersection(error.evaluation_path):
+        return False
+    for key in error.instance_path:
+        if isinstance(template, Mapping):
+            template = template.fields[str(key)]
+        elif isinstance(template, Sequence):
+            template = template.parts[key]
+    if isinstance(template, Mapping) or (isinstance(template, Sequence) and not template.joined):
+        return bool(error.schema_path) and error.schema_path[-1] in _ABOUT_KEYS
+    return isinstance(template, Constant)

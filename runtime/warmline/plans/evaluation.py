@@ -1,0 +1,106 @@
+"""Filling in a template from a run's values."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass, field
+
+from warmline import paths, values
+from warmline.errors import BadReference
+from warmline.plans.run import Run
+from warmline.references import Absent, Constant, Reference, Sequence, Template, references
+from warmline.values import Json, Object
+
+
+class Evaluator:
+    """Evaluates for one run. A step's value that is JSON in a string is parsed once, however many read it."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.unquoted: dict[str, tuple[str, Json]] = {}
+
+    async def evaluate(self, template: Template, names: Object) -> Json:
+        """`names` gives `item` and its like. Raises `BadReference`, or `Absent` for a skipped step."""
+        if isinstance(template, Constant):
+            return template.value
+        return await _Scope(self, names).resolve(template)
+
+    async def output(self) -> tuple[Json, BadReference | None]:
+        """The run's output, null wherever it cannot be filled in, and the first path that found nothing.
+
+        A fault here must not fail the run: its writes are done, and whoever saw a failure would repeat them.
+        """
+        run = self.run
+        if run.plan.output is None:
+            return {node.id: node.value for node in run.nodes.values() if node.status == "succeeded"}, None
+        scope = _LenientScope(self, {})
+        return await scope.resolve(run.plan.output), next(iter(scope.faults), None)
+
+
+@dataclass(slots=True)
+class _Scope:
+    evaluator: Evaluator
+    names: Object
+
+    async def resolve(self, template: Template) -> Json:
+        joins = isinstance(template, Sequence) and template.joined
+        if any(self._is_slow(reference, joins) for reference in references(template)):
+            return await asyncio.to_thread(template.resolve, self)
+        return template.resolve(self)
+
+    def read(self, reference: Reference) -> Json:
+        value, path = self._source(reference.source), reference.path
+        if path is None:
+            return value
+        if isinstance(value, str) and not path.parses_itself:
+            value = self._unquote(reference.source, value)
+        found = path.search(value)
+        if found is None and reference.default is None:
+            raise BadReference(
+                f"The path '{path.text}' found nothing in '{reference.source}', which is "
+                f"{paths.outline(value)}. Mend the path, or give a `default`."
+            )
+        return found
+
+    def _source(self, name: str) -> Json:
+        if name in self.names:
+            return self.names[name]
+        if name == "inputs":
+            return self.evaluator.run.inputs
+        node = self.evaluator.run.nodes[name]
+        if node.status != "succeeded":
+            raise Absent(name)
+        return node.value
+
+    def _unquote(self, source: str, text: str) -> Json:
+        known = self.evaluator.unquoted.get(source)
+        if known is None or known[0] is not text:
+            known = self.evaluator.unquoted[source] = text, paths.unquote(text)
+        return known[1]
+
+    def _is_slow(self, reference: Reference, joins: bool) -> bool:
+        if not joins and (reference.path is None or reference.path.is_lookup):
+            return False
+        try:
+            return values.is_large(self._source(reference.source))
+        except Absent:
+            return False
+
+
+@dataclass(slots=True)
+class _LenientScope(_Scope):
+    faults: list[BadReference] = field(default_factory=list)
+
+    def read(self, reference: Reference) -> Json:
+        try:
+            return _Scope.read(self, reference)
+        except BadReference as error:
+            self.faults.append(BadReference(f"{'.'.join(map(str, reference.at))}: {error.message}"))
+        except Absent:
+            pass
+        return None
+
+
+def is_true(value: Json) -> bool:
+    """Truth as JMESPath has it, in which zero is true."""
+    return bool(value) or (isinstance(value, (int, float)) and value is not False)

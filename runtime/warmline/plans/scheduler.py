@@ -1,0 +1,260 @@
+"""Which step runs when: events in, commands out, no I/O. Time arrives inside the events.
+
+A step starts when its own inputs are ready, and costs work in proportion to its edges.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from warmline.errors import TooLarge
+from warmline.plans.plan import Step
+from warmline.plans.run import Node, Run, RunStatus, StepStatus
+from warmline.values import Json, Object
+
+
+@dataclass(slots=True)
+class Began:
+    at: float
+
+
+@dataclass(slots=True)
+class Expanded:
+    """A `for_each` step's list is known."""
+
+    at: float
+    node: Node
+    items: list[Json]
+
+
+@dataclass(slots=True)
+class Sending:
+    """A step's write is about to be sent."""
+
+    at: float
+    node: Node
+
+
+@dataclass(slots=True)
+class Ended:
+    at: float
+    node: Node
+    status: StepStatus
+    value: Json = None
+    error: Object | None = None
+    warning: Object | None = None
+    reason: str | None = None
+    cached: bool = False
+    attempts: int = 0
+
+
+@dataclass(slots=True)
+class CancelAsked:
+    at: float
+
+
+@dataclass(slots=True)
+class Start:
+    """Carry the step out, and answer with `Expanded` or `Ended`."""
+
+    node: Node
+
+
+@dataclass(slots=True)
+class Stop:
+    """Interrupt the step. It still answers with `Ended`."""
+
+    node: Node
+
+
+@dataclass(slots=True)
+class Changed:
+    node: Node
+    status: StepStatus
+
+
+@dataclass(slots=True)
+class Finish:
+    """Nothing is running and nothing more will."""
+
+    status: RunStatus
+
+
+Event: TypeAlias = Began | Expanded | Sending | Ended | CancelAsked
+Command: TypeAlias = Start | Stop | Changed | Finish
+Lanes: TypeAlias = Callable[[Step], tuple[Hashable, int]]
+"""A step's lane, and how many of that lane's steps may run at once: a slow server holds up no other."""
+
+
+class Scheduler:
+    def __init__(self, run: Run, lanes: Lanes, max_steps: int) -> None:
+        self._run = run
+        self._lanes = lanes
+        self._room = max_steps - len(run.nodes)
+        self._dependants: dict[str, list[Node]] = defaultdict(list)
+        self._waiting: dict[Node, int] = {}
+        """For a pending step, its inputs still to end; for an expanded one, its items."""
+        self._ready: dict[Hashable, deque[Node]] = {}
+        self._active: dict[Node, Hashable] = {}
+        self._busy: Counter[Hashable] = Counter()
+        self._over: deque[Node] = deque()
+        self._commands: list[Command] = []
+        self._now = 0.0
+        self._finished = False
+
+    def handle(self, event: Event) -> list[Command]:
+        self._now = event.at
+        match event:
+            case Ended():
+                self._on_ended(event)
+            case Sending(node=node):
+                node.sent = True
+            case Expanded(node=node, items=items):
+                self._on_expanded(node, items)
+            case Began():
+                self._on_began()
+            case CancelAsked():
+                self._halt("cancel")
+        while self._over:
+            self._pass_on(self._over.popleft())
+        if not self._active and not self._finished:
+            self._finished = True
+            self._commands.append(Finish(self._verdict()))
+        commands, self._commands = self._commands, []
+        return commands
+
+    def _on_began(self) -> None:
+        for node in self._run.nodes.values():
+            self._waiting[node] = len(node.step.waits_for)
+            for name in node.step.waits_for:
+                self._dependants[name].append(node)
+        for node in self._run.nodes.values():
+            if not node.step.waits_for:
+                self._offer(node)
+
+    def _on_ended(self, event: Ended) -> None:
+        node = event.node
+        node.value, node.error, node.warning, node.reason = (
+            event.value,
+            event.error,
+            event.warning,
+            event.reason,
+        )
+        node.cached, node.attempts = event.cached, event.attempts
+        self._end(node, event.status)
+        if event.status in ("failed", "unknown"):
+            self._on_failure(node)
+        self._vacate(node)
+
+    def _on_expanded(self, node: Node, items: list[Json]) -> None:
+        if self._run.halted:
+            self._on_ended(Ended(self._now, node, "cancelled"))
+        elif len(items) > self._room:
+            error = TooLarge(
+                f"{len(items):,} items take the run past limits.steps. Narrow the list, or raise it."
+            )
+            self._on_ended(Ended(self._now, node, "failed", error=error.brief()))
+        else:
+            self._room -= len(items)
+            node.items = [Node(f"{node.id}[{n}]", node.step, node, item) for n, item in enumerate(items)]
+            self._waiting[node] = len(items)
+            self._vacate(node)
+            for item in node.items:
+                self._offer(item)
+            if not items:
+                self._gather(node)
+
+    def _on_failure(self, node: Node) -> None:
+        if self._run.error is None and node.error:
+            self._run.error = node.error | {"message": f"Step '{node.id}': {node.error['message']}"}
+        if self._run.plan.on_error != "continue":
+            self._halt("abort")
+
+    def _halt(self, why: Literal["abort", "cancel"]) -> None:
+        if self._run.halted or self._finished:
+            return
+        self._run.halted = why
+        self._ready.clear()
+        for node in self._run.every_node():
+            if node.status == "pending":
+                self._end(node, "cancelled")
+            elif node.status == "running" and node in self._active and not node.sent:
+                self._commands.append(Stop(node))
+
+    def _offer(self, node: Node) -> None:
+        """The step's inputs have all ended: start it, or queue it in its lane."""
+        lane, width = self._lanes(node.step)
+        if self._busy[lane] < width:
+            self._start(node, lane)
+        else:
+            self._ready.setdefault(lane, deque()).append(node)
+
+    def _start(self, node: Node, lane: Hashable) -> None:
+        self._active[node] = lane
+        self._busy[lane] += 1
+        node.status, node.started = "running", self._now
+        self._commands += (Changed(node, "running"), Start(node))
+
+    def _vacate(self, node: Node) -> None:
+        lane = self._active.pop(node)
+        self._busy[lane] -= 1
+        if queue := self._ready.get(lane):
+            self._start(queue.popleft(), lane)
+
+    def _end(self, node: Node, status: StepStatus) -> None:
+        node.status = status
+        node.ended = self._now if node.started is not None else None
+        self._commands.append(Changed(node, status))
+        self._over.append(node)
+
+    def _pass_on(self, node: Node) -> None:
+        for other in (node.parent,) if node.parent else self._dependants.get(node.id, ()):
+            self._waiting[other] -= 1
+            if self._waiting[other]:
+                continue
+            if node.parent:
+                self._gather(other)
+            elif other.status == "pending":
+                self._consider(other)
+
+    def _consider(self, node: Node) -> None:
+        nodes = self._run.nodes
+        obstacle = next(
+            (nodes[name] for name in node.step.waits_for if not nodes[name].lets_others_run), None
+        )
+        lacking = next((name for name in node.step.needs if nodes[name].status == "skipped"), None)
+        if obstacle:
+            node.blocked, node.reason = True, f"'{obstacle.id}' did not succeed"
+        elif lacking:
+            node.reason = f"it needs the value of '{lacking}', which was skipped"
+        else:
+            self._offer(node)
+            return
+        self._end(node, "skipped")
+
+    def _gather(self, node: Node) -> None:
+        """All of a step's items have ended, and with them the step."""
+        items = node.items or []
+        node.attempts = sum(item.attempts for item in items)
+        for status in ("unknown", "failed", "cancelled"):
+            if hit := [item for item in items if item.status == status]:
+                if error := hit[0].error:
+                    lead = f"{len(hit)} of {len(items)} items are {status}, first {hit[0].id}"
+                    node.error = error | {"message": f"{lead}: {error['message']}"}
+                self._end(node, hit[0].status)
+                return
+        done = [item for item in items if item.status == "succeeded"]
+        node.value = [item.value for item in done]
+        node.cached = bool(done) and all(item.cached for item in done)
+        self._end(node, "succeeded")
+
+    def _verdict(self) -> RunStatus:
+        statuses = {node.status for node in self._run.nodes.values()}
+        if "unknown" in statuses:
+            return "needs_attention"
+        if self._run.halted == "cancel" and "cancelled" in statuses:
+            return "cancelled"
+        return "failed" if "failed" in statuses else "succeeded"

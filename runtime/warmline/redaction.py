@@ -1,0 +1,22 @@
+"""Keeping configured secrets out of logs and errors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+class Secrets:
+    """Strings to hide. They are only ever added: an old token may still be valid somewhere."""
+
+    def __init__(self, known: Iterable[str] = ()) -> None:
+        self._known: list[str] = []
+        self.add(known)
+
+    def add(self, secrets: Iterable[str]) -> None:
+        # Longest first, so that hiding part of a secret cannot leave the rest of it showing.
+        self._known = sorted({*self._known, *secrets} - {""}, key=len, reverse=True)
+
+    def hide(self, text: str) -> str:
+        for secret in self._known:
+            text = text.replace(secret, "***")
+        return text

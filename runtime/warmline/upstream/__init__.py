@@ -1,0 +1,1 @@
+"""Reaching tool servers: child processes, carriers, connections and pools."""

@@ -1,0 +1,126 @@
+"""Opening the channel to one server: a child's stdio, a WebSocket, or a kit server on a private socket."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import shutil
+import socket
+import ssl
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from warmline.config.settings import Limits, Server
+from warmline.errors import Unavailable
+from warmline.redaction import Secrets
+from warmline.rpc.codec import JSON
+from warmline.rpc.peer import Peer
+from warmline.rpc.wire import StreamWire
+from warmline.upstream.children import Child, Children, Transcript
+
+if TYPE_CHECKING:
+    from warmline.rpc.websocket import ClientWire
+
+
+@dataclass(slots=True)
+class Surroundings:
+    """What all connections share. The daemon keeps it current across reloads."""
+
+    children: Children
+    secrets: Secrets
+    limits: Limits
+    where: Callable[..., str]
+    """Names a config key, with its file and line."""
+
+
+class Carrier:
+    """What is under one connection. `close` is safe after an `open` that failed or was cancelled."""
+
+    def __init__(self, name: str, server: Server, surroundings: Surroundings, peer: Peer) -> None:
+        self.transcript = Transcript(name, surroundings.secrets)
+        self.child: Child | None = None
+        self._name = name
+        self._server = server
+        self._surroundings = surroundings
+        self._peer = peer
+
+    @property
+    def setting(self) -> str:
+        """The config key that says how to reach the server."""
+        key = "url" if self._server.url else "python" if self._server.python else "command"
+        return self._surroundings.where("servers", self._name, key)
+
+    async def open(self) -> None:
+        """Raises `Unavailable` with a clause that says why not, or `OSError`."""
+        if self._server.url:
+            await self._open_websocket(self._server.url)
+        elif self._server.python:
+            await self._open_kit(self._server.python)
+        else:
+            await self._open_stdio(self._server.command or "")
+
+    async def close(self) -> None:
+        self._peer.close()
+        self._peer.lose(Unavailable("The connection was closed."))
+        if self.child:
+            await self.child.end()
+
+    async def _open_stdio(self, command: str) -> None:
+        limits = self._surroundings.limits
+        path = self._surroundings.children.environment(self._server.env).get("PATH", os.defpath)
+        program = shutil.which(command, path=path)
+        if program is None:
+            where = "an executable file" if os.sep in command else "on PATH"
+            raise Unavailable(f"'{command}' is not {where}", fix="Install it, or fix")
+        wire = StreamWire(self._peer, JSON, limit=limits.message, depth=limits.depth, serving=False)
+        await self._launch([program, *self._server.args], wire, None)
+
+    async def _open_kit(self, target: str) -> None:
+        # A socket pair has no name, so no other process can reach it, and it closes when the daemon dies.
+        ours, theirs = socket.socketpair()
+        try:
+            with theirs:
+                kit = [sys.executable, "-P", "-u", "-m", "warmline_tools", "--fd", str(theirs.fileno())]
+                await self._launch([*kit, target, *self._server.args], None, theirs.fileno())
+            wire = self._websocket("ws://localhost/")
+        except BaseException:
+            ours.close()
+            raise
+        await asyncio.get_running_loop().create_unix_connection(lambda: wire, sock=ours)
+        await _handshake(wire)
+
+    async def _open_websocket(self, url: str) -> None:
+        from websockets.uri import parse_uri
+
+        uri, wire = parse_uri(url), self._websocket(url)
+        tls = None
+        if uri.secure:
+            tls = await asyncio.to_thread(ssl.create_default_context, cafile=self._server.ca_file)
+        await asyncio.get_running_loop().create_connection(lambda: wire, uri.host, uri.port, ssl=tls)
+        await _handshake(wire)
+
+    def _websocket(self, url: str) -> ClientWire:
+        from websockets.uri import parse_uri
+
+        from warmline.rpc.websocket import ClientWire
+
+        limits, headers = self._surroundings.limits, self._server.headers
+        return ClientWire(self._peer, parse_uri(url), headers, limit=limits.message, depth=limits.depth)
+
+    async def _launch(self, argv: list[str], wire: StreamWire | None, fd: int | None) -> None:
+        server, child = self._server, Child(self.transcript, wire)
+        if server.cwd and not server.cwd.is_dir():
+            raise Unavailable(f"its working folder {server.cwd} does not exist")
+        await self._surroundings.children.launch(child, argv, server.env, server.cwd, fd)
+        self.child = child
+        # A descendant may hold the pipes open for good. Allow only a moment for replies already written.
+        loop = asyncio.get_running_loop()
+        child.exited.add_done_callback(lambda _: loop.call_later(0.2, self._peer.close))
+
+
+async def _handshake(wire: ClientWire) -> None:
+    failure = await wire.opened
+    if failure:
+        raise Unavailable(failure)

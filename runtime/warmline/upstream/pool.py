@@ -1,0 +1,205 @@
+"""The warm connections to one server, and the queue of calls that wait for them."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import OrderedDict, deque
+from collections.abc import Hashable
+from contextlib import suppress
+from math import inf
+from typing import Protocol
+
+from warmline.config.settings import Server
+from warmline.errors import Timeout, Unavailable, WarmlineError
+from warmline.upstream.carriers import Surroundings
+from warmline.upstream.connection import Connection
+from warmline.upstream.slot import Slot
+from warmline.values import Object
+
+IDLE = 60.0
+"""Seconds after which an unused connection above `pool.min` closes."""
+MAX_SESSIONS = 10_000
+"""Sessions whose connection is remembered."""
+
+
+class Down(Unavailable):
+    """The server has failed to come up several times in a row, so trying again at once will not help."""
+
+
+class Observer(Protocol):
+    async def on_first_connection(self, connection: Connection) -> None:
+        """The server was out of reach until now. No call uses the connection before this returns."""
+
+    def on_event(self, connection: Connection, method: str, params: Object) -> None: ...
+
+    def on_connection_lost(self) -> None: ...
+
+
+class Pool:
+    """Lends out multiplexed connections, at most `concurrency` calls at a time, first come first served."""
+
+    def __init__(self, name: str, server: Server, surroundings: Surroundings, observer: Observer) -> None:
+        self.name = name
+        self.server = server
+        self.in_flight = 0
+        self.error: WarmlineError | None = None
+        self._loop = asyncio.get_running_loop()
+        self.tried: asyncio.Future[None] = self._loop.create_future()
+        """Resolves when the first attempt to connect has ended, either way."""
+        self._surroundings = surroundings
+        self._observer = observer
+        self._slots: list[Slot] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._waiters: deque[tuple[asyncio.Future[Connection], Hashable]] = deque()
+        self._sessions: OrderedDict[Hashable, Connection] = OrderedDict()
+        self._quiet: asyncio.Event | None = None
+        self._closed = False
+
+    def start(self) -> None:
+        for _ in range(max(self.server.pool.min, 1)):
+            self._add_slot()
+
+    async def close(self, drain: float) -> None:
+        """Give calls `drain` seconds to end, then close every connection and end every process."""
+        if self.in_flight or self._waiters:
+            self._quiet = asyncio.Event()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._quiet.wait(), drain)
+        self._closed = True
+        self._refuse_waiters(self._closed_error())
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def status(self) -> Object:
+        connections = sum(slot.connection is not None for slot in self._slots)
+        state = "ready" if connections else "down" if self.error else "starting" if self._slots else "idle"
+        status = {"state": state, "connections": connections, "in_flight": self.in_flight}
+        return status | {"error": self.error.message} if self.error and not connections else status
+
+    async def acquire(self, session: Hashable, deadline: float) -> Connection:
+        """A connection to `release` after one call. Raises `Unavailable` or `Timeout`."""
+        connection = None if self._waiters else self._take(session)
+        if connection:
+            return connection
+        if self._closed:
+            raise self._closed_error()
+        waiter: asyncio.Future[Connection] = self._loop.create_future()
+        self._waiters.append((waiter, session))
+        self._serve_waiters()
+        try:
+            async with asyncio.timeout_at(None if deadline == inf else deadline):
+                return await waiter
+        except (TimeoutError, asyncio.CancelledError) as error:
+            if waiter.done() and not waiter.cancelled() and waiter.exception() is None:
+                self.release(waiter.result())
+            self._serve_waiters()
+            if isinstance(error, TimeoutError):
+                raise Timeout("No connection was free in time.") from None
+            raise
+
+    def release(self, connection: Connection) -> None:
+        self.in_flight -= 1
+        connection.in_flight -= 1
+        connection.last_used = self._loop.time()
+        if self._waiters or self._quiet:
+            self._serve_waiters()
+
+    def _take(self, session: Hashable) -> Connection | None:
+        if self.in_flight >= self.server.concurrency:
+            return None
+        connection = self._least_busy() if session is None else self._connection_of(session)
+        if connection:
+            self.in_flight += 1
+            connection.in_flight += 1
+        return connection
+
+    def _least_busy(self) -> Connection | None:
+        best, opening = None, False
+        for slot in self._slots:
+            connection = slot.connection
+            if connection is None or connection.closed.done():
+                opening = True
+                slot.wanted.set()
+            elif not connection.suspect and (best is None or connection.in_flight < best.in_flight):
+                best = connection
+        busy = best is None or best.in_flight
+        if busy and not opening and len(self._slots) < self.server.pool.max and not self._closed:
+            self._add_slot()
+        return best
+
+    def _connection_of(self, session: Hashable) -> Connection | None:
+        connection = self._sessions.get(session)
+        if connection is None or connection.closed.done():
+            connection = self._least_busy()
+        if connection is None or not connection.usable:
+            return None
+        self._sessions[session] = connection
+        self._sessions.move_to_end(session)
+        if len(self._sessions) > MAX_SESSIONS:
+            self._sessions.popitem(last=False)
+        return connection
+
+    def _serve_waiters(self) -> None:
+        while self._waiters:
+            waiter, session = self._waiters[0]
+            if not waiter.done():
+                connection = self._take(session)
+                if connection is None:
+                    return
+                waiter.set_result(connection)
+            self._waiters.popleft()
+        if self._quiet and not self.in_flight:
+            self._quiet.set()
+
+    def _refuse_waiters(self, error: WarmlineError) -> None:
+        if not self.tried.done():
+            self.tried.set_result(None)
+        while self._waiters:
+            waiter, _ = self._waiters.popleft()
+            if not waiter.done():
+                waiter.set_exception(type(error)(error.message, **error.data))
+        self._serve_waiters()
+
+    def _closed_error(self) -> Down:
+        return Down(f"Server '{self.name}' was stopped or reconfigured before the call was sent. Try again.")
+
+    def _add_slot(self) -> None:
+        self._slots.append(slot := Slot(self))
+        self._tasks.add(task := slot.start())
+        task.add_done_callback(self._tasks.discard)
+
+    def _is_connected(self) -> bool:
+        return any(slot.connection for slot in self._slots)
+
+    # What a slot asks of its owner.
+
+    def new_connection(self) -> Connection:
+        return Connection(self.name, self.server, self._surroundings, self._observer.on_event)
+
+    async def prepare(self, connection: Connection) -> None:
+        if not self._is_connected():
+            await self._observer.on_first_connection(connection)
+
+    def is_surplus(self, slot: Slot) -> bool:
+        if len(self._slots) <= self.server.pool.min or self._waiters:
+            return False
+        if slot.connection and self._loop.time() - slot.connection.last_used < IDLE:
+            return False
+        self._slots.remove(slot)
+        return True
+
+    def on_usable(self) -> None:
+        self.error = None
+        if not self.tried.done():
+            self.tried.set_result(None)
+        self._serve_waiters()
+
+    def on_lost(self) -> None:
+        self._observer.on_connection_lost()
+        self._serve_waiters()
+
+    def on_failed(self, error: WarmlineError, failures: int) -> None:
+        self.error = error
+        if not self._is_connected():
+            self._refuse_waiters(Down(error.message, **error.data) if failures > 3 else error)

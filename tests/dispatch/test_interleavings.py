@@ -1,0 +1,112 @@
+"""The real dispatcher, over a server whose every step the test orders."""
+
+import asyncio
+from types import SimpleNamespace
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from warmline.caller import Caller
+from warmline.config.settings import Rule, Server
+from warmline.dispatch.call import Call
+from warmline.dispatch.dispatcher import Dispatcher
+from warmline.dispatch.memo import Memo
+from warmline.dispatch.tool import Tool
+from warmline.errors import Timeout, WarmlineError
+from warmline.mcp.results import from_value
+
+SERVER = Server(command="none", tools={"get": Rule(effect="read", ttl=1e6)})
+TOOLS = {f"s__{name}": Tool.listed("s", SERVER, {"name": name}) for name in ("get", "bump")}
+
+
+class Register:
+    """A counter, standing in for a pool and its connection. A call takes effect, and later is answered."""
+
+    def __init__(self):
+        self.value = 0
+        self.floor = 0
+        """The least that a read beginning now may see."""
+        self.requests = []
+
+    async def acquire(self, session, deadline):
+        return self
+
+    def release(self, connection):
+        pass
+
+    async def call(self, method, params, deadline, *, progress, on_doubt):
+        loop = asyncio.get_running_loop()
+        request = SimpleNamespace(on_doubt=on_doubt, seen=None, reply=loop.create_future(), doubt=None)
+        self.requests.append(request)
+        return await request.reply
+
+    def advance(self, request):
+        if request.seen is None:
+            self.value += request.on_doubt is not None
+            request.seen = self.value
+            return
+        self.requests.remove(request)
+        if request.doubt:
+            request.doubt.set_result(None)
+        elif not request.reply.done():
+            request.reply.set_result(from_value(request.seen))
+
+    def time_out(self, request):
+        if request.on_doubt and not request.reply.done():
+            request.doubt = asyncio.get_running_loop().create_future()
+            request.on_doubt(request.doubt)
+            request.reply.set_exception(Timeout("late"))
+
+
+async def play(moves):
+    register, reads, tasks = Register(), [], []
+    source = SimpleNamespace(pool=register, server=SERVER)
+    registry = SimpleNamespace(known=lambda name, caller: TOOLS[name], sources={"s": source})
+    dispatcher = Dispatcher(registry, Memo(10**6), quarantine=1e6)
+
+    async def read(namespace, fresh):
+        floor = register.floor
+        outcome = await dispatcher.call(Call(Caller(namespace), "s__get", {}, fresh=fresh))
+        assert outcome.result.value >= floor
+
+    async def write():
+        try:
+            seen = (await dispatcher.call(Call(Caller(), "s__bump", {}))).result.value
+            register.floor = max(register.floor, seen)
+        except WarmlineError as error:
+            assert error.kind == "outcome_unknown"
+
+    for move, pick, turns in moves:
+        if move == "read":
+            reads.append(asyncio.create_task(read("ab"[pick % 5 == 0], fresh=pick == 7)))
+        elif move == "write":
+            tasks.append(asyncio.create_task(write()))
+        elif move == "cancel" and reads:
+            reads[pick % len(reads)].cancel()
+        elif move != "cancel" and register.requests:
+            getattr(register, move)(register.requests[pick % len(register.requests)])
+        for _ in range(turns):
+            await asyncio.sleep(0)
+    while register.requests or not all(task.done() for task in reads + tasks):
+        for request in list(register.requests):
+            register.advance(request)
+        await asyncio.sleep(0)
+    for task in reads + tasks:
+        task.cancelled() or task.result()
+    await asyncio.sleep(0)
+    # With every write landed, even those that timed out, nothing older may remain.
+    for namespace in "ab":
+        answer = dispatcher.begin(Call(Caller(namespace), "s__get", {}))
+        if asyncio.iscoroutine(answer):
+            answer.close()
+        else:
+            assert answer.result.value == register.value
+
+
+MOVES = st.sampled_from(["read"] * 3 + ["write"] + ["advance"] * 6 + ["time_out", "cancel"])
+
+
+@settings(max_examples=600)
+@given(st.lists(st.tuples(MOVES, st.integers(0, 9), st.integers(0, 5)), min_size=10, max_size=60))
+def test_no_interleaving_of_reads_and_writes_serves_a_stale_entry(moves):
+    assert asyncio.run(play(moves)) is None
