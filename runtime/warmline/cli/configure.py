@@ -1,0 +1,73 @@
+"""`warmline init` and `warmline check`: write a config, and judge one, without launching anything."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+
+import click
+
+from warmline.cli import options, output
+from warmline.config.load import load, warnings
+from warmline.errors import BadFile, Conflict
+
+STARTER = """\
+# Warmline's config. Every key is optional, and relative paths start at this file.
+# After a change, `warmline check` validates it and `warmline reload` applies it.
+servers:
+  files:                          # its tools are files__read, files__glob, files__grep, ...
+    python: warmline_tools.files
+    args: [.]                     # it cannot leave this folder
+
+  # git:                          # any MCP server over stdio
+  #   command: mcp-server-git
+  #   args: [--repository, .]
+  #   watch: [.]                  # a change here drops this server's memoized reads
+  #   tools:
+  #     git_log: {effect: read, ttl: 30s}   # only reads with a ttl are memoized
+
+  # crm:                          # any MCP server over WebSocket
+  #   url: ws://127.0.0.1:9001
+  #   headers: {Authorization: "Bearer ${CRM_TOKEN}"}
+"""
+
+
+@click.command()
+@click.option(
+    "-c",
+    "--config",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Where to write it. Default: ./warmline.yaml.",
+)
+def init(config: Path | None) -> None:
+    """Write a starter config. An existing file is never touched."""
+    path = config or Path("warmline.yaml")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(STARTER)
+    except FileExistsError as error:
+        raise Conflict(f"{path} already exists. Edit it, or name another file with -c.") from error
+    option = f" -c {shlex.quote(str(config))}" if config else ""
+    output.say(f"Wrote {path}. Try:")
+    output.say(f"  warmline tools{option}")
+    output.say(f"  warmline call{option} files__glob 'pattern=*'")
+
+
+@click.command()
+@options.config
+@options.json
+def check(config: Path | None, as_json: bool) -> None:
+    """Validate the config, launching nothing."""
+    loaded = load(config)
+    if not loaded.path.exists():
+        raise BadFile(f"There is no ./warmline.yaml and no {loaded.path}. `warmline init` writes one.")
+    servers, doubts = list(loaded.settings.servers), list(warnings(loaded))
+    if as_json:
+        output.data({"config": str(loaded.path), "servers": servers, "warnings": doubts})
+        return
+    for doubt in doubts:
+        output.note(f"Warning: {doubt}")
+    names = f" ({', '.join(servers)})" if servers else ""
+    output.say(f"{loaded.path} is valid: {output.count(len(servers), 'server')}{names}.")

@@ -1,0 +1,111 @@
+"""The commands that start, stop and look at the daemon."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import click
+
+from warmline import connect
+from warmline.cli import options, output
+from warmline.client import process
+from warmline.errors import BadFile, InvalidRequest
+from warmline.locate import locate
+from warmline.values import Object
+
+
+@click.command()
+@options.config
+def serve(config: Path | None) -> None:
+    """Run the daemon in the foreground, logging to the terminal."""
+    from warmline.daemon import main
+
+    sys.exit(main.serve(config, terminal=True))
+
+
+@click.command()
+@options.config
+@options.json
+def start(config: Path | None, as_json: bool) -> None:
+    """Start the daemon in the background, and wait until it answers."""
+    place = locate(config)
+    started = process.start(place)
+    pid = process.holder(place)
+    if as_json:
+        output.data({"started": started, "pid": pid, "socket": str(place.socket)})
+    else:
+        output.say(f"{'Started' if started else 'Already running'}: pid {pid}, socket {place.socket}")
+
+
+@click.command()
+@options.config
+@click.option(
+    "--timeout",
+    default="60s",
+    callback=options.duration,
+    metavar="TIME",
+    help="How long to wait. Default: 60s.",
+)
+@options.json
+def stop(config: Path | None, timeout: float, as_json: bool) -> None:
+    """Let the calls in flight finish, then stop the daemon."""
+    stopped = process.stop(locate(config), timeout)
+    if as_json:
+        output.data({"stopped": stopped})
+    else:
+        output.say("Stopped." if stopped else "Not running.")
+
+
+@click.command()
+@options.config
+@options.json
+def status(config: Path | None, as_json: bool) -> None:
+    """Show the daemon and its servers. Exits 1 if it is not running."""
+    place = locate(config)
+    if process.holder(place) is None:
+        if as_json:
+            output.data({"running": False, "config": str(place.config)})
+        else:
+            output.say(f"Not running for {place.config}. `warmline start` starts it.")
+        sys.exit(1)
+    with connect(socket=place.socket) as client:
+        report = client.request("status")
+    if as_json:
+        output.data({"running": True, **report})
+    else:
+        _describe(report)
+
+
+def _describe(report: Object) -> None:
+    memo, servers = report["memo"], report["servers"]
+    output.say(f"Warmline {report['version']}, pid {report['pid']}, up {output.duration(report['uptime'])}")
+    output.say(f"Config: {report['config']}")
+    output.say(f"Memo: {memo['hits']:,} hits, {memo['misses']:,} misses, {output.size(memo['size'])}\n")
+    if not servers:
+        output.say("No servers. Add some to the config, then run `warmline reload`.")
+        return
+    keys = ("state", "tools", "connections", "in_flight")
+    rows = [[name, *(str(server[key]) for key in keys)] for name, server in servers.items()]
+    output.table([[key.upper().replace("_", " ") for key in ("server", *keys)], *rows])
+    for server in servers.values():
+        if server.get("error"):
+            output.say(f"\n{server['error']}")
+
+
+@click.command()
+@options.config
+@options.json
+def reload(config: Path | None, as_json: bool) -> None:
+    """Apply the config again. A bad file changes nothing."""
+    with connect(config=config) as client:
+        try:
+            changes = client.request("reload")
+        except InvalidRequest as error:
+            # The wire has one kind for both, and the only input here is the file.
+            raise BadFile(error.message) from error
+    if as_json:
+        output.data(changes)
+        return
+    said = [f"{key} {', '.join(changes[key])}" for key in ("added", "changed", "removed") if changes[key]]
+    output.say(f"Reloaded: {'; '.join(said) or 'no server changed'}.")

@@ -1,0 +1,117 @@
+"""`warmline tools` and `warmline call`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from warmline import Client, connect, values
+from warmline.cli import options, output, pairs
+from warmline.errors import UnknownTool, did_you_mean
+from warmline.values import Object
+
+
+@click.command()
+@click.argument("glob", required=False)
+@options.config
+@options.namespace
+@options.json
+def tools(glob: str | None, config: Path | None, namespace: str | None, as_json: bool) -> None:
+    """List the tools, or those that match GLOB.
+
+    A single match is shown in full, with its schemas.
+    """
+    with connect(config=config, namespace=namespace) as client:
+        every = _listing(client)
+        servers = client.status().servers
+    for name, server in servers.items():
+        if server.state == "down":
+            output.note(f"Server '{name}' is down. {server.error or ''}".strip())
+    found = [tool for tool in every if glob is None or values.matches(tool["name"], (glob,))]
+    if as_json:
+        output.data({"tools": found})
+    elif glob is not None and not found:
+        hint = did_you_mean(glob, [tool["name"] for tool in every]) or " `warmline tools` lists them all."
+        raise UnknownTool(f"No tool matches '{glob}'.{hint}")
+    elif glob is not None and len(found) == 1:
+        _describe(found[0])
+    elif found:
+        output.table([[tool["name"], tool["effect"], _gist(tool)] for tool in found])
+    elif not servers:
+        output.note("There are no servers. `warmline init` writes a config that has one.")
+
+
+def _listing(client: Client) -> list[Object]:
+    page = client.request("tools.list")
+    found: list[Object] = page["tools"]
+    while page.get("next") is not None:
+        page = client.request("tools.list", {"offset": page["next"]})
+        found += page["tools"]
+    return found
+
+
+def _gist(tool: Object) -> str:
+    return (tool.get("description") or "").strip().partition("\n\n")[0]
+
+
+def _describe(tool: Object) -> None:
+    output.say(f"{tool['name']} ({tool['effect']})")
+    if tool.get("description"):
+        output.say(f"\n{tool['description'].strip()}")
+    for title, key in (("Arguments", "input_schema"), ("Result", "output_schema")):
+        if tool.get(key) is not None:
+            output.say(f"\n{title}:")
+            output.data(tool[key])
+
+
+@click.command()
+@click.argument("tool")
+@click.argument("arguments", nargs=-1, metavar="[k=v]...")
+@click.option("--args", "whole", metavar="JSON", help="The arguments as one JSON object, or @FILE.")
+@click.option("--fresh", is_flag=True, help="Ask the server even if the memo has the answer.")
+@click.option("--timeout", callback=options.duration, metavar="TIME", help="The deadline, such as 30s.")
+@options.session
+@options.config
+@options.namespace
+@options.json
+def call(
+    tool: str,
+    arguments: tuple[str, ...],
+    whole: str | None,
+    fresh: bool,
+    timeout: float | None,
+    session: str | None,
+    config: Path | None,
+    namespace: str | None,
+    as_json: bool,
+) -> None:
+    """Call a tool and print its value.
+
+    \b
+    k=v       text where the tool wants a string, otherwise JSON
+    k:=JSON   exactly that JSON
+    k@FILE    the text of a file; k@- reads standard input
+    """
+    given = pairs.read(arguments, whole)
+    with connect(config=config, namespace=namespace) as client:
+        args = pairs.typed(given, lambda: _schema(client, tool))
+        params = {"tool": tool, "args": args, "fresh": fresh, "timeout": timeout, "session": session}
+        try:
+            result = client.request("tools.call", {k: v for k, v in params.items() if v is not None})
+        except KeyboardInterrupt:
+            output.note("\nCancelled. A write that was already sent may still take effect.")
+            raise
+    if as_json:
+        output.data(result)
+        return
+    if warning := result.get("warning"):
+        output.note(f"Warning: {warning['message']}")
+    if result.get("content") not in (None, result["value"]):
+        output.note("The reply holds more than text. --json shows all of it.")
+    output.value(result["value"])
+
+
+def _schema(client: Client, name: str) -> Object:
+    # An unknown tool is for the daemon to explain.
+    return next((tool.input_schema or {} for tool in client.tools() if tool.name == name), {})

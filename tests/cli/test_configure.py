@@ -1,0 +1,21 @@
+def test_init_writes_a_config_that_works_at_once_and_never_overwrites(cli):
+    (config := cli.folder / "warmline.yaml").unlink()
+    assert "warmline init" in cli("check", status=2).stderr
+    cli("init")
+    assert cli("call", "files__read", "path=warmline.yaml").stdout == config.read_text()
+    config.write_text("# mine\n")
+    assert "already exists" in cli("init", status=1).stderr
+    assert config.read_text() == "# mine\n"
+
+
+def test_check_warns_or_refuses_and_launches_nothing(cli):
+    (config := cli.folder / "warmline.yaml").write_text("servers:\n  a: {command: no-such-program}\n")
+    assert "not on PATH" in cli("check").stderr
+    config.write_text("\nserver: {}\n")
+    assert "warmline.yaml:2:" in cli("check", status=2).stderr
+    assert list(cli.folder.iterdir()) == [config]
+
+
+def test_help_lists_commands_and_a_slip_gets_a_hint(cli):
+    assert "Call a tool" in cli("--help").stdout
+    assert "Did you mean 'status'?" in cli("stauts", status=2).stderr
