@@ -16,12 +16,13 @@ NODE_STAMP := $(call stamp,node,$(NODE_SERVERS))
 SERVERS_STAMP := $(call stamp,servers,$(PYTHON_SERVERS))
 OLD_SDK_STAMP := $(call stamp,mcp1,$(OLD_SDK))
 
-.PHONY: help demo test lint setup servers
+.PHONY: help demo test lint docs setup servers
 
 help:
 	@echo "make demo     run a plan cold and warm, and show both timelines"
 	@echo "make test     run the tests"
 	@echo "make lint     check style, types and imports"
+	@echo "make docs     regenerate the protocol page from the method table"
 	@echo "make setup    install Warmline and its development tools into .venv"
 	@echo "make servers  install the third-party MCP servers that the tests use into .tools"
 
@@ -36,6 +37,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: setup
+	$(BIN)/python -m warmline.api.reference docs/protocol.md
 
 setup: | $(UV)
 	$(UV) sync --locked --quiet
