@@ -81,7 +81,7 @@ def _describe(report: Object) -> None:
     memo, servers = report["memo"], report["servers"]
     output.say(f"Warmline {report['version']}, pid {report['pid']}, up {output.duration(report['uptime'])}")
     output.say(f"Config: {report['config']}")
-    output.say(f"Memo: {memo['hits']:,} hits, {memo['misses']:,} misses, {output.size(memo['size'])}\n")
+    output.say(f"Memo: hits {memo['hits']:,}, misses {memo['misses']:,}, size {output.size(memo['size'])}\n")
     if not servers:
         output.say("No servers. Add some to the config, then run `warmline reload`.")
         return
