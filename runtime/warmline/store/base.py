@@ -1,0 +1,123 @@
+"""What every store offers.
+
+A partition holds versioned records and append-only logs, and is the unit of atomicity, leasing and
+erasure. It exists from its first commit until it is dropped. Any method raises `Unavailable`, with the
+cause and the fix, when the store cannot be read or written.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from warmline.errors import Conflict
+from warmline.values import Object
+
+
+class Partition(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+
+
+class Record(NamedTuple):
+    value: bytes
+    version: int
+    """The number of the commit that wrote it."""
+
+
+class Entry(NamedTuple):
+    """A partition in a listing, with its record named `head`, if it has one."""
+
+    partition: Partition
+    stamp: float
+    head: Record | None
+
+
+@dataclass(slots=True)
+class Commit:
+    """Changes to one partition: all of them, if every check holds, or none."""
+
+    partition: Partition
+    puts: Mapping[str, bytes] = field(default_factory=dict)
+    appends: Mapping[str, Sequence[bytes]] = field(default_factory=dict)
+    deletes: Sequence[str] = ()
+    """Records to remove. They go before `puts`."""
+    drop: bool = False
+    """Remove the whole partition, its lease too, and ignore the other changes."""
+    versions: Mapping[str, int] = field(default_factory=dict)
+    """Check: each record has this version. Zero means that it is absent."""
+    lengths: Mapping[str, int] = field(default_factory=dict)
+    """Check: each log has this many entries."""
+    claim: bool = False
+    """Check that nobody holds the lease, this process included, and take it. The fence is the result."""
+    fence: int | None = None
+    """Check: the lease that this fence came from is still held."""
+    release: bool = False
+    """With `fence`: give the lease up."""
+    stamp: float | None = None
+    """The time that orders the partition in listings. A new partition's default is now."""
+    durable: bool = True
+    """Wait until this commit and all before it would survive power loss, and not only a process crash."""
+    notify: bool = False
+    """Tell the subscribers."""
+
+
+class CheckFailed(Conflict):
+    """A record's version or a log's length is not what the commit expected."""
+
+
+class Leased(Conflict):
+    """A claim met a lease that is held, or a fence is no longer the lease's."""
+
+
+class Store(Protocol):
+    def commit(self, commit: Commit) -> Awaitable[int]:
+        """Apply the commit, and give its number. Raises `CheckFailed` or `Leased`; a lease is judged first.
+
+        Numbers are positive, and rise within a partition even across a drop. The commit is under way once
+        this returns, and cancelling the wait does not stop it. Every later read sees it.
+        """
+
+    async def get(self, partition: Partition, keys: Sequence[str]) -> list[Record | None]:
+        """Those records, as of one moment."""
+
+    async def scan(
+        self, partition: Partition, prefix: str = "", *, after: str | None = None, limit: int | None = None
+    ) -> dict[str, Record]:
+        """The records whose keys start with `prefix`, in the order of the keys' UTF-8 bytes."""
+
+    async def read(
+        self, partition: Partition, log: str, start: int = 0, stop: int | None = None
+    ) -> list[bytes]:
+        """A log's entries from `start` up to `stop`. The cost does not grow with the rest of the log."""
+
+    async def length(self, partition: Partition, log: str) -> int:
+        """The number of a log's entries, at a cost that does not grow with it."""
+
+    async def partitions(
+        self,
+        kind: str,
+        namespace: str | None = None,
+        *,
+        before: float | None = None,
+        offset: int = 0,
+        limit: int,
+    ) -> list[Entry]:
+        """The partitions of a kind, latest stamp first; with `before`, only those stamped earlier."""
+
+    async def orphans(self, kind: str) -> list[Partition]:
+        """The partitions whose lease was never released and whose holder is gone. They can be claimed."""
+
+    def subscribe(self, listener: Callable[[Partition], None]) -> Callable[[], None]:
+        """Hear, on the loop, of commits that notify, until the result is called. Notices are only hints."""
+
+    async def purge(self) -> None:
+        """Leave no trace on disk of what was deleted or dropped, and give the space back."""
+
+    def durability(self) -> Object:
+        """What `status` reports about this store."""
+
+    async def close(self) -> None:
+        """Finish the commits under way, then let go. Leases still held become orphans."""
