@@ -15,10 +15,12 @@ def scratch(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(folder))
     yield folder
     assert list(folder.iterdir()) == []
-    places = [
-        f"{each.info['cmdline']} {each.info['cwd']}" for each in psutil.process_iter(["cmdline", "cwd"])
-    ]
-    assert [place for place in places if f"{folder}/" in place] == []
+    # The daemon frees its lock a moment before its interpreter exits.
+    until(
+        lambda: not any(f"{folder}/" in str(each.info) for each in psutil.process_iter(["cmdline", "cwd"])),
+        "the demo's processes to end",
+        timeout=5,
+    )
 
 
 def test_demo_finds_the_truth_cold_then_warm_and_leaves_nothing(cli, scratch):
