@@ -34,7 +34,9 @@ def schemas_of(hints: list[Any], mode: Literal["validation", "serialization"]) -
 def from_json(cls: Any, value: Json) -> object:
     """msgspec's `dec_hook`."""
     if not _is_model(cls):
-        return cls(msgspec.convert(value, str))
+        if not isinstance(value, str):
+            raise TypeError("Expected a path as a `str`")
+        return cls(value)
     try:
         return cls.model_validate_json(values.encode(value))
     except sys.modules["pydantic"].ValidationError as error:

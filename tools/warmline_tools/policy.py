@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeAlias, TypedDict
 import msgspec
 
 from warmline import values
-from warmline.errors import WarmlineError, did_you_mean
+from warmline.errors import InvalidRequest, WarmlineError, did_you_mean
 from warmline.values import Json, Object
 
 Effect: TypeAlias = Literal["pure", "read", "idempotent", "write"]
@@ -43,9 +43,11 @@ class _Undo(msgspec.Struct, forbid_unknown_fields=True):
     args: dict[str, Any] = {}
 
 
-def _timeout(value: Json) -> None:
-    if not values.duration(value):
-        raise ValueError("No call could finish in no time")
+def time_limit(value: Json) -> float:
+    """Seconds, from a duration that is not zero."""
+    if not (seconds := values.duration(value)):
+        raise InvalidRequest("A timeout of zero lets nothing finish. Give a longer one.")
+    return seconds
 
 
 def _undo(value: Json) -> None:
@@ -62,7 +64,7 @@ _RULES: dict[str, tuple[Callable[[Json], object], str, tuple[str, ...]]] = {
     "description": (_fits(str), "'Look up a user.'", _EFFECTS),
     "effect": (_fits(Effect), "'pure', 'read', 'idempotent' or 'write'", _EFFECTS),
     "ttl": (values.duration, "'30s'", ("read",)),
-    "timeout": (_timeout, "'10s'", _EFFECTS),
+    "timeout": (time_limit, "'10s'", _EFFECTS),
     "retry": (_fits(_Retry), "{'attempts': 3, 'tool_errors': False}", _EFFECTS),
     "invalidates": (_fits(list[str]), "['search__*']", WRITES),
     "keeps": (_fits(list[str]), "['crm__get_*']", WRITES),

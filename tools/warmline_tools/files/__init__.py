@@ -1,0 +1,128 @@
+"""The bundled server for the files under one folder: `{python: warmline_tools.files, args: [ROOT]}`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from typing import Annotated, TypedDict
+
+from msgspec import Meta
+
+from warmline_tools import Server, ToolError
+from warmline_tools.files import contents, walk
+from warmline_tools.files.root import Root, explained
+from warmline_tools.files.search import Match, Searches
+from warmline_tools.policy import time_limit
+
+__all__ = ["create_server"]
+
+_MAX_MATCHES = 10_000
+_TTL = "10s"
+
+
+class _Written(TypedDict):
+    path: str
+    bytes: int
+    created: bool
+
+
+class _Deleted(TypedDict):
+    path: str
+
+
+class _Files:
+    def __init__(self, root: Root, searches: Searches) -> None:
+        self._root = root
+        self._searches = searches
+
+    def glob(self, pattern: str) -> list[str]:
+        """List the files that match a pattern, as sorted paths relative to the root.
+
+        Wildcards skip .git, node_modules, virtualenvs and caches; name such a folder to look inside it.
+
+        Args:
+            pattern: Such as `*.md` or `src/**/*.{ts,tsx}`. `**` stands for any number of folders.
+        """
+        return list(walk.find(self._root, pattern))
+
+    def read(
+        self,
+        path: str,
+        start: Annotated[int, Meta(ge=1)] = 1,
+        lines: Annotated[int, Meta(ge=1)] | None = None,
+    ) -> str:
+        """Read a UTF-8 text file, or some of its lines, exactly as stored.
+
+        Args:
+            path: Relative to the root.
+            start: The first line to read, counting from 1.
+            lines: How many lines to read. By default, all the rest.
+        """
+        with explained("read", path):
+            return contents.read_text(self._root.resolve(path), start, lines)
+
+    def grep(
+        self,
+        pattern: str,
+        glob: str = "**",
+        ignore_case: bool = False,
+        limit: Annotated[int, Meta(ge=1, le=_MAX_MATCHES)] | None = None,
+    ) -> list[Match]:
+        """Find the lines of text files that match a regular expression, in order of path and line.
+
+        Args:
+            pattern: A Python regular expression, tried on each line.
+            glob: Which files to search, such as `src/**/*.py`.
+            ignore_case: Whether `a` also matches `A`.
+            limit: Return only the first matches. If there are more, the last one has `truncated: true`.
+        """
+        wanted = limit or _MAX_MATCHES
+        matches = self._searches.run(pattern, ignore_case, walk.find(self._root, glob), wanted + 1)
+        if len(matches) > wanted:
+            if limit is None:
+                raise ToolError(
+                    f"More than {wanted:,} lines match. Narrow 'pattern' or 'glob', or set 'limit'."
+                )
+            matches.pop()
+            matches[-1]["truncated"] = True
+        return matches
+
+    def write(self, path: str, content: str) -> _Written:
+        """Create or replace a text file in one step, making its folders if need be.
+
+        Args:
+            path: Relative to the root.
+            content: The whole new text.
+        """
+        if path.endswith("/"):
+            raise ToolError(f"{path!r} names a folder. Give the name of a file.")
+        with explained("write", path):
+            real, data = self._root.resolve(path), content.encode()
+            created = contents.replace(real, data)
+        return {"path": self._root.relative(real), "bytes": len(data), "created": created}
+
+    def delete(self, path: str) -> _Deleted:
+        """Delete one file. Of a symlink, only the link goes.
+
+        Args:
+            path: Relative to the root.
+        """
+        with explained("delete", path):
+            real = self._root.resolve(path, follow=False)
+            os.unlink(real)
+        return {"path": self._root.relative(real)}
+
+
+def create_server(args: list[str]) -> Server:
+    """The server for `[ROOT] [--timeout DURATION]`."""
+    parser = argparse.ArgumentParser(prog="warmline_tools.files")
+    parser.add_argument("root", nargs="?", default=".")
+    parser.add_argument("--timeout", type=time_limit, default=10.0, help="for one grep (default: 10s)")
+    options = parser.parse_args(args)
+    files = _Files(Root(options.root, os.environ.get("WARMLINE_STATE_DIR")), Searches(options.timeout))
+    server = Server("files")
+    for read in (files.glob, files.read, files.grep):
+        server.tool(read, effect="read", ttl=_TTL)
+    for write in (files.write, files.delete):
+        server.tool(write, effect="write")
+    return server
