@@ -23,4 +23,4 @@ steps:
     after: [insert]
     args: {sql: "select count(*) as files from file"}
 
-output: {$from: count}
+output: {$from: count, path: rows}

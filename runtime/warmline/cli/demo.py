@@ -47,7 +47,7 @@ PLAN = {
             for name, query in _QUERIES.items()
         },
     },
-    "output": {name: {"$from": name} for name in _QUERIES},
+    "output": {name: {"$from": name, "path": "rows"} for name in _QUERIES},
 }
 
 
@@ -108,7 +108,6 @@ def _temporary_daemon(root: Path) -> Iterator[warmline.Client]:
                 folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="warmline-demo-"))
                 config = Path(folder, "warmline.yaml")
                 config.write_text(json.dumps(_config(root), ensure_ascii=False), encoding="utf-8")
-                config.with_name("demo.db").touch()
                 place = locate(config)
                 cleanup.callback(process.stop, place)
                 process.start(place)
