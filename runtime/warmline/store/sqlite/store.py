@@ -1,0 +1,188 @@
+"""The loop's side of the store: it hands work to the two threads and never touches the file."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar
+
+from warmline.errors import TooLarge, Unavailable
+from warmline.store.base import Commit, Entry, Partition, Record
+from warmline.store.sqlite import queries
+from warmline.store.sqlite.database import VACUUM_PAGES, Database
+from warmline.store.sqlite.writer import Job, Writer
+from warmline.values import Object
+
+T = TypeVar("T")
+
+# SQLite's limit for a whole row is 10**9 bytes.
+MAX_VALUE_BYTES = 900_000_000
+
+
+class SqliteStore:
+    """A `Store` in one file. A lease taken by an earlier opening is an orphan.
+
+    A read waits only for the commits, submitted before it, to the partitions that it asks about.
+    """
+
+    def __init__(self, database: Database, reader: ThreadPoolExecutor) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._database = database
+        self._reader = reader
+        self._writer = Writer(database, partial(self._loop.call_soon_threadsafe, self._settle))
+        self._waiters: dict[Job, list[asyncio.Future[int]]] = {}
+        self._latest: dict[Partition | str, Job] = {}  # The last unfinished commit, by partition and by kind.
+        self._listeners: dict[object, Callable[[Partition], None]] = {}
+        self._closing: asyncio.Future[None] | None = None
+
+    @classmethod
+    async def open(cls, path: Path) -> SqliteStore:
+        """Open the store, creating or migrating it as needed. No other process may be using it.
+
+        Raises `Unavailable`, and changes nothing, if the file is damaged, foreign or from a newer release.
+        """
+        reader = ThreadPoolExecutor(1, "warmline-store-reader")
+        opening = reader.submit(Database.open, path)
+        try:
+            store = cls(await asyncio.wrap_future(opening), reader)
+        except BaseException:
+            reader.submit(lambda: opening.result().close())  # A cancelled opening may yet succeed.
+            reader.shutdown(wait=False)
+            raise
+        store._writer.start()
+        return store
+
+    def commit(self, commit: Commit) -> asyncio.Future[int]:
+        largest = max(map(len, chain(commit.puts.values(), *commit.appends.values())), default=0)
+        if largest > MAX_VALUE_BYTES and not commit.drop:
+            return self._refuse(
+                TooLarge(f"A value of {largest} bytes is over the store's {MAX_VALUE_BYTES}. Split it.")
+            )
+        return self._submit(Job(_snapshot(commit)))
+
+    async def get(self, partition: Partition, keys: Sequence[str]) -> list[Record | None]:
+        return await self._query(queries.get, partition, tuple(keys))
+
+    async def scan(
+        self, partition: Partition, prefix: str = "", *, after: str | None = None, limit: int | None = None
+    ) -> dict[str, Record]:
+        return await self._query(queries.scan, partition, prefix, after, limit)
+
+    async def read(
+        self, partition: Partition, log: str, start: int = 0, stop: int | None = None
+    ) -> list[bytes]:
+        return await self._query(queries.read, partition, log, start, stop)
+
+    async def length(self, partition: Partition, log: str) -> int:
+        return await self._query(queries.length, partition, log)
+
+    async def partitions(
+        self,
+        kind: str,
+        namespace: str | None = None,
+        *,
+        before: float | None = None,
+        offset: int = 0,
+        limit: int,
+    ) -> list[Entry]:
+        return await self._query(queries.partitions, kind, namespace, before, offset, limit)
+
+    async def orphans(self, kind: str) -> list[Partition]:
+        return await self._query(queries.orphans, kind, self._database.opened_at)
+
+    def subscribe(self, listener: Callable[[Partition], None]) -> Callable[[], None]:
+        token = object()
+        self._listeners[token] = listener
+
+        def unsubscribe() -> None:
+            self._listeners.pop(token, None)
+
+        return unsubscribe
+
+    async def purge(self) -> None:
+        # Commits run between slices. The count is fixed, so that steady deletes cannot prolong it.
+        free = await self._submit(Job(self._database.vacuum_slice))
+        for _ in range(0, free, VACUUM_PAGES):
+            await self._submit(Job(self._database.vacuum_slice))
+        await self._submit(Job(self._database.empty_wal))
+
+    def durability(self) -> Object:
+        return {"store": "sqlite", "path": str(self._database.path), "synchronous": "full"}
+
+    async def close(self) -> None:
+        if self._closing is None:
+            self._closing = self._loop.run_in_executor(self._reader, self._let_go)
+            self._reader.shutdown(wait=False)
+        await asyncio.shield(self._closing)
+
+    def _let_go(self) -> None:
+        self._writer.stop()
+        self._database.close()
+
+    def _closed(self) -> Unavailable:
+        return Unavailable(f"The store {self._database.path} is closed. Start the daemon again.")
+
+    def _refuse(self, error: Exception) -> asyncio.Future[int]:
+        future: asyncio.Future[int] = self._loop.create_future()
+        future.set_exception(error)
+        return future
+
+    def _submit(self, job: Job) -> asyncio.Future[int]:
+        if self._closing:
+            return self._refuse(self._closed())
+        future: asyncio.Future[int] = self._loop.create_future()
+        self._waiters[job] = [future]
+        if isinstance(job.work, Commit):
+            self._latest[job.work.partition] = self._latest[job.work.partition.kind] = job
+        self._writer.submit(job)
+        return future
+
+    def _settle(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            for future in self._waiters.pop(job):
+                if future.done():
+                    continue
+                if isinstance(job.outcome, Exception):
+                    future.set_exception(job.outcome)
+                else:
+                    future.set_result(job.outcome)
+            if isinstance(job.work, Commit):
+                self._finish(job, job.work)
+
+    def _finish(self, job: Job, commit: Commit) -> None:
+        for scope in (commit.partition, commit.partition.kind):
+            if self._latest.get(scope) is job:
+                del self._latest[scope]
+        if commit.notify and not isinstance(job.outcome, Exception):
+            for token in self._listeners:
+                # A callback of its own, so that a listener that raises harms nobody else.
+                self._loop.call_soon(self._tell, token, commit.partition)
+
+    def _tell(self, token: object, partition: Partition) -> None:
+        if listener := self._listeners.get(token):
+            listener(partition)
+
+    async def _query(self, query: Callable[..., T], scope: Partition | str, *args: Any) -> T:
+        if job := self._latest.get(scope):
+            self._waiters[job].append(finished := self._loop.create_future())
+            await asyncio.gather(finished, return_exceptions=True)
+        if self._closing:
+            raise self._closed()
+        return await self._loop.run_in_executor(self._reader, self._database.query, query, scope, *args)
+
+
+def _snapshot(commit: Commit) -> Commit:
+    """The caller may reuse its lists and dicts while the commit waits."""
+    return replace(
+        commit,
+        puts=dict(commit.puts),
+        appends={log: tuple(values) for log, values in commit.appends.items()},
+        deletes=tuple(commit.deletes),
+        versions=dict(commit.versions),
+        lengths=dict(commit.lengths),
+    )
