@@ -12,6 +12,7 @@ import msgpack
 
 from warmline import values
 from warmline.errors import InvalidRequest, TooLarge, WarmlineError
+from warmline.rpc.framing import EDGE
 from warmline.values import Json, Object
 
 _BIG_INTEGER = 1
@@ -39,7 +40,7 @@ class Codec(Protocol):
         """Raises `InvalidRequest` or `TooLarge` unless the result is JSON at most `depth` deep."""
 
     def salvage(self, head: bytes, tail: bytes) -> Envelope:
-        """Read the envelope from the first and last bytes of a message."""
+        """Read the envelope from the first and last bytes of a message. Each may be the whole of it."""
 
 
 class _Json:
@@ -72,6 +73,7 @@ class _Json:
         return message
 
     def salvage(self, head: bytes, tail: bytes) -> Envelope:
+        head, tail = head[:EDGE], tail[-EDGE:]
         found = self._ID_FIRST.match(head) or self._ID_LAST.search(tail)
         body = self._BODY.search(head)
         if not found or not body:
@@ -126,11 +128,11 @@ class _Msgpack:
             for _ in range(reader.read_map_header()):
                 key = reader.unpack()
                 fields[key] = None  # Its presence counts even if the value is cut off.
-                fields[key] = reader.unpack()
+                fields[key] = reader.unpack() if key == "id" else reader.skip()
         identifier = fields.get("id")
-        if not isinstance(identifier, (int, str)):
+        if type(identifier) not in (int, str):
             return Envelope()
-        failed = b"\xa7isError\xc3" in head + tail
+        failed = b"\xa7isError\xc3" in head or b"\xa7isError\xc3" in tail
         return Envelope(
             identifier, "method" in fields or "params" in fields, "result" in fields and not failed
         )
@@ -153,6 +155,8 @@ def _pack_big_integer(value: object) -> object:
 def _unpack_big_integer(code: int, data: bytes) -> int:
     if code != _BIG_INTEGER:
         raise ValueError(f"unknown ext type {code}")
+    if not data.removeprefix(b"-").isdigit():
+        raise ValueError("ext type 1 must hold decimal digits")
     return int(data)
 
 

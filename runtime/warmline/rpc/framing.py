@@ -17,6 +17,13 @@ class Oversized:
 
 
 class Framing(Protocol):
+    @property
+    def skipping(self) -> bool:
+        """Whether a message's announced length is past the limit, and that has not been reported."""
+
+    def give_up(self) -> list[bytes | Oversized]:
+        """What can be told of the unfinished message, if the rest of it never comes."""
+
     def feed(self, data: bytes) -> list[bytes | Oversized]:
         """The messages that these bytes complete."""
 
@@ -53,6 +60,8 @@ class _Partial:
 class Lines:
     """One message a line. Blank lines are skipped."""
 
+    skipping = False
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._partial = _Partial(limit)
@@ -71,6 +80,9 @@ class Lines:
             self._partial.add(rest)
         return messages
 
+    def give_up(self) -> list[bytes | Oversized]:
+        return self.feed(b"\n")
+
     def wrap(self, payload: bytes) -> bytes:
         return payload + b"\n"
 
@@ -78,7 +90,7 @@ class Lines:
 class Frames:
     """A 4-byte big-endian length, then the message.
 
-    A frame past the limit is reported with its first bytes, since the rest may never come, and skipped.
+    A frame past the limit is skipped, and reported once: at its end, where its id may be, or by `give_up`.
     """
 
     def __init__(self, limit: int) -> None:
@@ -106,10 +118,17 @@ class Frames:
                     at += length
                 else:
                     self._length, self._reported = length, False
-        if self._length > self._limit and not self._reported:
-            self._reported = True
-            messages.append(self._partial.peek())
         return messages
+
+    @property
+    def skipping(self) -> bool:
+        return self._length > self._limit and not self._reported
+
+    def give_up(self) -> list[bytes | Oversized]:
+        if not self.skipping:
+            return []
+        self._reported = True
+        return [self._partial.peek()]
 
     def _continue(self, data: bytes, at: int, messages: list[bytes | Oversized]) -> int:
         piece = data[at : at + self._length - self._partial.size]

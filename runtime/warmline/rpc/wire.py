@@ -17,6 +17,8 @@ WINDOW = 1024
 """Requests served at once on one connection. Later ones are not read until there is room."""
 STALL = 60.0
 """Seconds that a client may read nothing, while replies wait for it, before it is dropped."""
+_SILENCE = 0.25
+"""Seconds without a byte after which an oversized frame is refused unfinished: it may be no frame at all."""
 _BATCH = 64 * 1024
 
 
@@ -41,7 +43,7 @@ class Wire(asyncio.Protocol):
         self._batch: list[bytes] = []
         self._batch_size = 0
         self._stall: asyncio.TimerHandle | None = None
-        self._flush_due = self._decoding = self._paused = self._eof = self._ended = False
+        self._flush_due = self._decoding = self._paused = self._eof = self._closing = self._ended = False
         self._reason: WarmlineError = Unavailable("The connection closed.")
 
     def _wrap(self, payload: bytes) -> bytes:
@@ -74,6 +76,8 @@ class Wire(asyncio.Protocol):
         self._end_stall()
         while self._held and not self._stall:
             self._encode(self._held.popleft())
+        if self._closing:
+            self._loop.call_soon(self.close)
         self._pump()
 
     def send(self, message: Object) -> None:
@@ -83,10 +87,11 @@ class Wire(asyncio.Protocol):
             self._encode(message)
 
     def close(self) -> None:
-        while self._held:
-            self._encode(self._held.popleft())
-        self._flush()
-        self._transport.close()
+        """Start no more requests, since none could be answered. Held replies go as the client reads."""
+        self._closing = self._serving
+        if not self._held:
+            self._flush()
+            self._transport.close()
 
     def abort(self) -> None:
         self._transport.abort()
@@ -132,7 +137,9 @@ class Wire(asyncio.Protocol):
         inbox, peer = self._inbox, self._peer
         was_due, self._flush_due = self._flush_due, True
         try:
-            while inbox and not (self._stall or self._decoding) and len(peer.serving) < WINDOW:
+            while (
+                inbox and not (self._stall or self._decoding or self._closing) and len(peer.serving) < WINDOW
+            ):
                 self._deliver(inbox.popleft())
         finally:
             self._flush_due = was_due
@@ -174,7 +181,7 @@ class Wire(asyncio.Protocol):
             self._pump()
 
     def _reject(self, error: WarmlineError, head: bytes, tail: bytes) -> None:
-        self._peer.reject(error, self.codec.salvage(head[:EDGE], tail[-EDGE:]), head[:EDGE])
+        self._peer.reject(error, self.codec.salvage(head, tail), head[:EDGE])
 
     def _too_large(self) -> TooLarge:
         return TooLarge(f"A message is over {self._limit:,} bytes. Make it smaller, or raise limits.message.")
@@ -199,6 +206,7 @@ class StreamWire(Wire):
         super().__init__(peer, codec or JSON, limit=limit, depth=depth, serving=serving)
         self._decided = codec is not None
         self._framing: Framing = Frames(limit) if self.codec.binary else Lines(limit)
+        self._silence: asyncio.TimerHandle | None = None
 
     def data_received(self, data: bytes) -> None:
         if not self._decided:
@@ -206,12 +214,22 @@ class StreamWire(Wire):
             if data[:1] != b"{":
                 self.codec, self._framing = MSGPACK, Frames(self._limit)
         self._inbox.extend(self._framing.feed(data))
+        if self._silence:
+            self._silence.cancel()
+        self._silence = self._loop.call_later(_SILENCE, self._give_up) if self._framing.skipping else None
         self._pump()
 
     def eof_received(self) -> bool:
-        if not self.codec.binary:
-            self._inbox.extend(self._framing.feed(b"\n"))
+        self._inbox.extend(self._framing.give_up())
         return super().eof_received()
+
+    def _give_up(self) -> None:
+        # While reading is paused the silence is ours.
+        if self._paused and not self._ended:
+            self._silence = self._loop.call_later(_SILENCE, self._give_up)
+        else:
+            self._inbox.extend(self._framing.give_up())
+            self._pump()
 
     def _wrap(self, payload: bytes) -> bytes:
         return self._framing.wrap(payload)

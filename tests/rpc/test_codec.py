@@ -1,0 +1,67 @@
+import json
+from contextlib import suppress
+
+import msgpack
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from warmline import values
+from warmline.errors import InvalidRequest, TooLarge, WarmlineError
+from warmline.rpc.codec import JSON, MSGPACK, Envelope
+
+each_codec = pytest.mark.parametrize("codec", [JSON, MSGPACK], ids=["json", "msgpack"])
+numbers = st.integers() | st.integers(-(2**200), 2**200) | st.floats(allow_nan=False, allow_infinity=False)
+json_values = st.recursive(
+    st.none() | st.booleans() | numbers | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=10,
+)
+
+
+def survives(codec, data):
+    assert isinstance(codec.salvage(data, data), Envelope)
+    with suppress(WarmlineError):
+        value = codec.decode(data, 50)
+        text = json.dumps(value, allow_nan=False)
+        assert json.dumps(values.decode(values.encode(value))) == text
+
+
+@each_codec
+@given(json_values)
+def test_any_value_comes_back_with_its_types(codec, value):
+    assert repr(codec.decode(codec.encode({"v": value}), 50)) == repr({"v": value})
+
+
+@each_codec
+@given(st.binary())
+def test_any_bytes_give_a_json_value_or_a_warmline_error(codec, data):
+    survives(codec, data)
+
+
+@each_codec
+@given(json_values, st.integers(0, 80), st.integers(0, 3), st.binary(max_size=3))
+def test_any_damaged_request_gives_a_json_value_or_a_warmline_error(codec, value, at, lost, noise):
+    data = codec.encode({"id": 1, "method": "m", "params": {"v": value}})
+    survives(codec, data[:at] + noise + data[at + lost :])
+
+
+@each_codec
+def test_depth_is_allowed_up_to_the_limit(codec):
+    data = codec.encode(json.loads("[" * 20 + "]" * 20))
+    codec.decode(data, 20)
+    with pytest.raises(TooLarge, match=r"limits\.depth"):
+        codec.decode(data, 19)
+
+
+@pytest.mark.parametrize("digits", [b"", b"1_0", b" 1", b"+1", b"1.5", b"9" * 100_000], ids=len)
+def test_big_integer_must_be_a_bounded_run_of_digits(digits):
+    with pytest.raises(InvalidRequest):
+        MSGPACK.decode(msgpack.packb(msgpack.ExtType(1, digits)), 10)
+
+
+@each_codec
+def test_id_among_the_parameters_is_not_taken_for_the_requests(codec):
+    data = codec.encode({"method": "m", "params": {"pad": "x" * 5000, "id": 7}})
+    assert codec.salvage(data, data).id is None
+    assert codec.salvage(data[:1024], data[-1024:]).id is None
