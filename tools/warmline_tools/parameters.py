@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from inspect import Parameter
 from types import UnionType
-from typing import Annotated, Any, NotRequired, TypedDict, Union, get_args, get_origin
+from typing import Annotated, Any, NotRequired, TypedDict, Union, cast, get_args, get_origin
 
 import msgspec
 
@@ -32,7 +32,7 @@ class Parameters:
         fields = {
             p.name: p.annotation if p.default is p.empty else NotRequired[p.annotation] for p in visible
         }
-        self._shape: Any = TypedDict("Arguments", fields)  # type: ignore[operator]
+        self._shape = cast(Any, TypedDict)("Arguments", fields)
 
     def bind(self, arguments: Json) -> dict[str, Any]:
         """The keywords to call the function with, in the hinted types. Raises `InvalidArgs`."""

@@ -36,7 +36,7 @@ def replace(real: str, data: bytes) -> bool:
         before = os.stat(real)
     except FileNotFoundError:
         before = None
-    else:
+    if before:
         _require_regular(before)
         if not os.access(real, os.W_OK):  # A rename would ask only the folder.
             raise OSError(errno.EACCES, "It is read-only")

@@ -132,7 +132,7 @@ class _Database:
             return f"SQLite: {error}"
         if context.cancelled:
             return "The call was cancelled, and nothing was changed."
-        return f"Stopped after {self._timeout:g}s, and nothing was changed. Narrow the statement, or add an index."
+        return f"Stopped after {self._timeout:g}s, and nothing was changed. Narrow the SQL, or add an index."
 
 
 def _apply(

@@ -1,0 +1,63 @@
+import pytest
+
+FOREVER = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "
+TABLE = "CREATE TABLE t(id INTEGER PRIMARY KEY, v UNIQUE)"
+
+
+@pytest.fixture
+def sql(launch, tmp_path):
+    client = launch("warmline_tools.sql", tmp_path / "a?b#.db", "--timeout", "1s", cwd=tmp_path)
+    client.value("execute", sql=f"{TABLE}; INSERT INTO t VALUES (1, 'a;b'); -- Done;")
+    return client
+
+
+def rows(sql, statement, **options):
+    return sql.value("query", sql=statement, **options)["rows"]
+
+
+def test_parameters_are_bound_and_blobs_and_repeated_names_survive(sql):
+    assert sql.value("schema") == [{"name": "t", "type": "table", "sql": TABLE}]
+    blob = {"base64": "AP8="}
+    changes = sql.value("execute", sql="INSERT INTO t(v) VALUES (?) RETURNING v", params=[blob])
+    assert changes == {"changed": 1, "last_id": 2, "rows": [{"v": blob}]}
+    found = rows(sql, "SELECT id, 7 id, 8 id_2 FROM t WHERE v = :v", params={"v": blob})
+    assert found == [{"id": 2, "id_3": 7, "id_2": 8}]
+    assert "64 bits" in sql.failure("query", sql="SELECT ?", params=[2**63])
+
+
+def test_query_cannot_write_and_nothing_leaves_the_file(sql, tmp_path):
+    for statement in ("DELETE FROM t", "WITH x AS (SELECT 1) UPDATE t SET v = 2", "PRAGMA user_version = 2"):
+        assert "not allowed" in sql.failure("query", sql=statement)
+    for statement in (
+        "ATTACH 'x.db' AS x",
+        "VACUUM INTO 'x.db'",
+        "PRAGMA writable_schema = 1",
+        "DROP TABLE t; END",
+    ):
+        sql.failure("query", sql=statement)
+        sql.failure("execute", sql=statement)
+    assert rows(sql, "SELECT v FROM t") == [{"v": "a;b"}] and not (tmp_path / "x.db").exists()
+
+
+def test_query_reads_virtual_tables(sql):
+    sql.value("execute", sql="CREATE VIRTUAL TABLE f USING fts5(x); INSERT INTO f VALUES ('warm line')")
+    assert rows(sql, "SELECT x FROM f WHERE f MATCH 'warm'") == [{"x": "warm line"}]
+    assert rows(sql, "SELECT value FROM json_each('[5]')") == [{"value": 5}]
+    assert rows(sql, "SELECT name FROM pragma_table_info('t')") == [{"name": "id"}, {"name": "v"}]
+
+
+def test_script_takes_effect_whole_or_not_at_all(sql):
+    assert "UNIQUE" in sql.failure("execute", sql="INSERT INTO t VALUES (2, 2); INSERT INTO t VALUES (3, 2)")
+    trigger = "CREATE TRIGGER g AFTER DELETE ON t BEGIN SELECT 1; SELECT 2; END"
+    assert sql.value("execute", sql=f"{trigger}; DELETE FROM t") == {
+        "changed": 1,
+        "last_id": None,
+        "rows": [],
+    }
+
+
+def test_endless_statement_is_cut_off_or_interrupted(sql):
+    result = sql.value("query", sql=FOREVER + "SELECT i FROM n", limit=2)
+    assert result == {"columns": ["i"], "rows": [{"i": 1}, {"i": 2}], "truncated": True}
+    assert "Stopped after 1s" in sql.failure("execute", sql=f"DELETE FROM t; {FOREVER} SELECT max(i) FROM n")
+    assert rows(sql, "SELECT id FROM t") == [{"id": 1}]
