@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 
 class Secrets:
@@ -20,3 +21,11 @@ class Secrets:
         for secret in self._known:
             text = text.replace(secret, "***")
         return text
+
+    def hide_within(self, value: Any) -> Any:
+        """A JSON value with the secrets hidden in each of its strings."""
+        if isinstance(value, dict):
+            return {self.hide(key): self.hide_within(member) for key, member in value.items()}
+        if isinstance(value, list):
+            return [self.hide_within(member) for member in value]
+        return self.hide(value) if isinstance(value, str) else value

@@ -98,6 +98,8 @@ class Log:
                     print(console(None, "", _printable(event)), file=sys.stderr, flush=True)
 
     def _clean(self, value: object) -> object:
+        if isinstance(value, (list, tuple)):
+            return [self._clean(member) for member in value]
         return value if isinstance(value, (int, float)) else self._secrets.hide(str(value))
 
 

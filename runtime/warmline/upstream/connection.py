@@ -9,7 +9,7 @@ from math import inf
 from warmline.config.settings import Server
 from warmline.errors import Timeout, TooLarge, Unavailable, WarmlineError
 from warmline.mcp.client import McpClient
-from warmline.rpc.peer import Lost
+from warmline.rpc.peer import Lost, RemoteError
 from warmline.upstream.carriers import Carrier, Surroundings
 from warmline.values import Json, Object
 
@@ -101,7 +101,12 @@ class Connection:
             request_id, reply = self.client.request(method, params)
             timer = self._loop.call_at(deadline, _expire, reply) if deadline != inf else None
             try:
-                return await reply
+                result = await reply
+                # Failures are cleaned where they enter, since they go on into runs, errors and the log.
+                failed = type(result) is dict and result.get("isError")
+                return self._secrets.hide_within(result) if failed else result
+            except RemoteError as error:
+                raise RemoteError(self._secrets.hide_within(error.error)) from None
             except (Timeout, asyncio.CancelledError) as error:
                 self._give_up(request_id, on_doubt, cancelled=not isinstance(error, Timeout))
                 raise
