@@ -114,7 +114,7 @@ class _Database:
         """A connection for one call, so that nothing leaks into the next. Closing it rolls back."""
         deadline = monotonic() + self._timeout
         try:
-            connection = sqlite3.connect(self._uri, self._timeout, isolation_level=None, uri=True)
+            connection = sqlite3.connect(self._uri, timeout=self._timeout, isolation_level=None, uri=True)
             with closing(connection):
                 connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, rows.MAX_BYTES)
                 connection.set_progress_handler(
