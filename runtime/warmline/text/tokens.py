@@ -60,7 +60,7 @@ _SCRIPTS = (
     (0x1EA0, 0x1EF9, 1.0),  # Vietnamese
     (0x2010, 0x2026, 1.0),  # Dashes, quotes, the ellipsis
     (0x3000, 0x3011, 1.0),  # CJK punctuation
-    (0x3041, 0x30FF, 0.95),  # Kana
+    (0x3041, 0x30FF, 1.0),  # Kana
     (0xFF01, 0xFF1F, 1.0),  # Full-width punctuation
 )
 # National standards list their everyday characters first: (codec, first row, last row, cost).
@@ -112,7 +112,7 @@ def _word(piece: str) -> float:
     capitals = sum(map(str.isupper, word))
     odd = len(_ODD_PAIRS.findall(word.lower()))
     # Vocabularies hold most words with a space before them, and far fewer in any other form.
-    cost = 1 + 0.85 * odd + (0.07 if lead == " " else 0.12) * max(0, len(word) - 5)
+    cost = 1 + 0.7 * odd + (0.07 if lead == " " else 0.12) * max(0, len(word) - 5)
     cost += 0.3 * max(0, len(word) - 12)
     if odd > 1:
         cost += 0.12 * len(word)

@@ -1,0 +1,23 @@
+"""The search for the most detail that a budget allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+CUT = "…"
+"""Every mark that a preview adds holds this character."""
+
+
+def largest(most: int, fits: Callable[[int], bool]) -> int:
+    """A large count in 1..most that fits, or 0.
+
+    More detail can cost less, when it takes the place of a mark, so the count may not be the very
+    largest. Unless it is 0, it has been tried.
+    """
+    if most and fits(most):
+        return most
+    low, high = 0, most
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if fits(middle) else (low, middle)
+    return low
