@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TypeVar
 
 from warmline.errors import Unavailable
 from warmline.store.sqlite import faults
-from warmline.store.sqlite.header import check_file, wal_size
-from warmline.store.sqlite.schema import APPLICATION_ID, migrate
+from warmline.store.sqlite.header import check_file, logged_pages, wal_size
+from warmline.store.sqlite.schema import APPLICATION_ID, PAGE_BYTES, migrate
+from warmline.store.sqlite.scrub import RUN_PAGES, scrub
 
 T = TypeVar("T")
 
@@ -23,15 +24,17 @@ VACUUM_PAGES = 256
 
 
 class Database:
-    """`reading` belongs to one thread, and `writing` to another."""
+    """`reading` belongs to one thread, and `writing` to another. Commits up to `opened_at` predate both."""
 
-    def __init__(
-        self, path: Path, reading: sqlite3.Connection, writing: sqlite3.Connection, opened_at: int
-    ) -> None:
+    def __init__(self, path: Path, undo: ExitStack) -> None:
         self.path = path
-        self.opened_at = opened_at  # The number of the last commit before this opening.
-        self.reading = reading
-        self.writing = writing
+        # Opened first, because SQLite would quietly settle for read-only. Closed last, because closing any
+        # descriptor of a file drops SQLite's locks on it.
+        self._file = undo.enter_context(path.open("r+b", buffering=0))
+        self.reading = undo.enter_context(closing(_connect(path, "ro")))
+        self.opened_at: int = self.reading.execute("SELECT last_commit FROM counter").fetchone()[0]
+        self.writing = undo.enter_context(closing(_connect(path, "rw")))
+        _prepare_for_writing(self.writing)
         self._damage: str | None = None
         self._durable = True
         self._trim_at = WAL_BYTES
@@ -45,14 +48,11 @@ class Database:
             check_file(path)
             _make_private(path)
             with ExitStack() as undo:
-                reading = undo.enter_context(closing(_connect(path, "ro")))
-                (opened_at,) = reading.execute("SELECT last_commit FROM counter").fetchone()
-                writing = undo.enter_context(closing(_connect(path, "rw")))
-                _prepare_for_writing(writing)
+                database = cls(path, undo)
                 undo.pop_all()
         except (sqlite3.Error, OSError) as error:
             raise faults.explain(path, error) from error
-        return cls(path, reading, writing, opened_at)
+        return database
 
     def query(self, query: Callable[..., T], *args: object) -> T:
         try:
@@ -103,17 +103,32 @@ class Database:
                 "then try again."
             )
 
-    def vacuum_slice(self) -> int:
-        """Give back a few free pages, and tell how many are left."""
-        self._refuse_if_damaged()
-        # Unlike execute(), this steps the pragma to its end. Each step frees one page.
-        self.writing.executescript(f"PRAGMA incremental_vacuum({VACUUM_PAGES})")
-        return int(self.writing.execute("PRAGMA freelist_count").fetchone()[0])
+    def purge(self) -> Iterator[bool]:
+        """Give back the free pages and erase what deleted rows left, yielding wherever commits may run."""
+        for _ in range(0, self._count("freelist_count"), VACUUM_PAGES):
+            self._refuse_if_damaged()
+            # Unlike execute(), this steps the pragma to its end. Each step frees one page.
+            self.writing.executescript(f"PRAGMA incremental_vacuum({VACUUM_PAGES})")
+            yield True
+        page = 2
+        while page <= self._count("page_count"):
+            # A commit since the last slice may have renumbered a page into the part that is done.
+            rewritten = logged_pages(self.path)
+            self.empty_wal()
+            scrub(self._file.fileno(), [*rewritten, *range(page, page + RUN_PAGES)])
+            self.writing.execute("PRAGMA shrink_memory")  # Or a cached page would bring its stains back.
+            page += RUN_PAGES
+            yield True
+        os.fsync(self._file.fileno())
 
     def close(self) -> None:
         # The last connection to close folds the WAL into the database, unless it is read-only.
         for connection in (self.writing, self.reading) if self._damage else (self.reading, self.writing):
             connection.close()
+        self._file.close()
+
+    def _count(self, pragma: str) -> int:
+        return int(self.writing.execute(f"PRAGMA {pragma}").fetchone()[0])
 
     def _try_to_empty_wal(self) -> None:
         try:
@@ -157,8 +172,8 @@ def _create(path: Path) -> None:
     try:
         with closing(_connect(draft, "rw")) as db:
             db.executescript(
-                "PRAGMA journal_mode = MEMORY; PRAGMA fullfsync = ON; PRAGMA auto_vacuum = INCREMENTAL;"
-                f"PRAGMA application_id = {APPLICATION_ID}"
+                f"PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA fullfsync = ON;"
+                f"PRAGMA journal_mode = MEMORY; PRAGMA application_id = {APPLICATION_ID}"
             )
             migrate(db)
             db.executescript("PRAGMA journal_mode = WAL")
@@ -174,8 +189,6 @@ def _create(path: Path) -> None:
 
 def _make_private(path: Path) -> None:
     """SQLite gives new -wal and -shm files the mode of the database."""
-    # SQLite would quietly open it read-only, and stay so after the permissions were mended.
-    os.close(os.open(path, os.O_RDWR))
     for file in (path, Path(f"{path}-wal"), Path(f"{path}-shm")):
         if file.exists() and file.stat().st_mode & 0o077:
             file.chmod(0o600)

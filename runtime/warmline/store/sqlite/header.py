@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import os
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from warmline.errors import Unavailable
-from warmline.store.sqlite.faults import damaged, explain
+from warmline.store.sqlite.faults import damaged
 from warmline.store.sqlite.schema import APPLICATION_ID, MIGRATIONS
 
 _MAGIC = b"SQLite format 3\0"
@@ -64,6 +65,11 @@ def wal_size(path: Path) -> int:
         return 0
 
 
+def logged_pages(path: Path) -> set[int]:
+    """The pages that were written since the WAL last started again."""
+    return {page for page, _, _ in _frames(path)}
+
+
 def _refuse_newer(path: Path, header: Header) -> None:
     if header.format > len(MIGRATIONS):
         raise Unavailable(
@@ -76,27 +82,33 @@ def _refuse_newer(path: Path, header: Header) -> None:
 def _latest(path: Path) -> Header | None:
     with path.open("rb") as file:
         header = _parse(file.read(_DATABASE.size))
-    return (_logged(path) or header) if header and wal_size(path) else header
+    return (_logged(path) or header) if header else None
 
 
 def _logged(path: Path) -> Header | None:
     """The last header committed to the WAL, which after a crash is newer than the database's own."""
     written = committed = None
-    with open(f"{path}-wal", "rb", buffering=0) as wal:
-        if len(start := wal.read(_WAL.size)) < _WAL.size:
-            return None
-        page_size, salt = _WAL.unpack(start)
+    for page, ends_commit, start in _frames(path):
+        if page == 1:
+            written = _parse(start)
+        if ends_commit:
+            committed = written
+    return committed
+
+
+def _frames(path: Path) -> Iterator[tuple[int, bool, bytes]]:
+    """For each page in the WAL: its number, whether it ends a commit, and its first bytes."""
+    if (size := wal_size(path)) < _WAL.size:
+        return
+    with open(f"{path}-wal", "rb", buffering=1 << 20) as wal:
+        page_size, salt = _WAL.unpack(wal.read(_WAL.size))
         stride = _FRAME.size + max(page_size, _DATABASE.size)
-        for offset in range(_WAL.size, wal_size(path) - stride + 1, stride):
-            frame = os.pread(wal.fileno(), _FRAME.size + _DATABASE.size, offset)
+        for _ in range((size - _WAL.size) // stride):
+            frame = wal.read(stride)
             page, ends_commit, frame_salt = _FRAME.unpack_from(frame)
             if frame_salt != salt:
-                break  # Left over from before the WAL last started again.
-            if page == 1:
-                written = _parse(frame[_FRAME.size :])
-            if ends_commit:
-                committed = written
-    return committed
+                return  # Left over from before the WAL last started again.
+            yield page, bool(ends_commit), frame[_FRAME.size : _FRAME.size + _DATABASE.size]
 
 
 def _parse(data: bytes) -> Header | None:

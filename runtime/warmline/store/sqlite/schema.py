@@ -5,6 +5,7 @@ from __future__ import annotations
 import sqlite3
 
 APPLICATION_ID = int.from_bytes(b"Warm")
+PAGE_BYTES = 4096
 
 # Append only: the Nth script turns format N-1 into format N, and a released one is never edited.
 MIGRATIONS = [

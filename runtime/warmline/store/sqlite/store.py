@@ -6,7 +6,6 @@ import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +13,7 @@ from typing import Any, TypeVar
 from warmline.errors import TooLarge, Unavailable
 from warmline.store.base import Commit, Entry, Partition, Record
 from warmline.store.sqlite import queries
-from warmline.store.sqlite.database import VACUUM_PAGES, Database
+from warmline.store.sqlite.database import Database
 from warmline.store.sqlite.writer import Job, Writer
 from warmline.values import Object
 
@@ -34,10 +33,11 @@ class SqliteStore:
         self._loop = asyncio.get_running_loop()
         self._database = database
         self._reader = reader
-        self._writer = Writer(database, partial(self._loop.call_soon_threadsafe, self._settle))
+        self._writer = Writer(database, lambda jobs: self._loop.call_soon_threadsafe(self._settle, jobs))
         self._waiters: dict[Job, list[asyncio.Future[int]]] = {}
         self._latest: dict[Partition | str, Job] = {}  # The last unfinished commit, by partition and by kind.
         self._listeners: dict[object, Callable[[Partition], None]] = {}
+        self._purging = asyncio.Lock()
         self._closing: asyncio.Future[None] | None = None
 
     @classmethod
@@ -105,11 +105,11 @@ class SqliteStore:
         return unsubscribe
 
     async def purge(self) -> None:
-        # Commits run between slices. The count is fixed, so that steady deletes cannot prolong it.
-        free = await self._submit(Job(self._database.vacuum_slice))
-        for _ in range(0, free, VACUUM_PAGES):
-            await self._submit(Job(self._database.vacuum_slice))
-        await self._submit(Job(self._database.empty_wal))
+        """This reads the whole file, in slices between which commits run."""
+        async with self._purging:
+            slices = self._database.purge()
+            while await self._submit(Job(lambda: next(slices, False))):
+                pass
 
     def durability(self) -> Object:
         return {"store": "sqlite", "path": str(self._database.path), "synchronous": "full"}

@@ -19,7 +19,7 @@ MAX_BATCH = 512
 class Job:
     """A commit, or a chore that runs between transactions."""
 
-    work: Commit | Callable[[], int | None]
+    work: Commit | Callable[[], int]
     outcome: int | Exception = 0
 
 
@@ -74,7 +74,7 @@ class Writer:
             if isinstance(first.work, Commit):
                 self._transact(batch)
             else:
-                first.outcome = first.work() or 0
+                first.outcome = first.work()
         except Exception as error:
             first.outcome = self._database.explain(error)
             self._database.recover()

@@ -1,0 +1,278 @@
+import asyncio
+import random
+import re
+import shutil
+import sqlite3
+import subprocess
+import sys
+import textwrap
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from warmline.errors import TooLarge, Unavailable
+from warmline.store.base import Commit, Entry, Partition, Record
+from warmline.store.sqlite import SqliteStore, check_format, database, schema
+
+A, B = Partition("run", "team", "a"), Partition("run", "team", "b")
+CHILD = """
+import asyncio, os, resource, sys
+from pathlib import Path
+from warmline.errors import Unavailable
+from warmline.store.base import Commit, Partition
+from warmline.store.sqlite import SqliteStore
+A, path = Partition("run", "team", "a"), Path(sys.argv[1])
+async def main():
+    store = await SqliteStore.open(path)
+{}
+    os._exit(0)
+asyncio.run(main())
+"""
+
+
+@pytest.fixture
+async def store(path):
+    store = await SqliteStore.open(path)
+    yield store
+    await store.close()
+
+
+def child(path, body):
+    """A command that runs `body` with the store open, and exits without closing it."""
+    return [sys.executable, "-c", CHILD.format(textwrap.indent(textwrap.dedent(body), "    ")), str(path)]
+
+
+def sql(path, script, *, crash=False):
+    program = "import os, sqlite3, sys; db = sqlite3.connect(sys.argv[1]); db.executescript(sys.argv[2]); "
+    subprocess.run(
+        [sys.executable, "-c", program + ("os._exit(0)" if crash else "db.close()"), path, script], check=True
+    )
+
+
+def contents(path):
+    """All that holds data. An empty WAL is as good as none, and the -shm file is only an index of it."""
+    files = {file.name: file.read_bytes() for file in path.parent.iterdir() if file.suffix != ".db-shm"}
+    return {"store.db-wal": b""} | files
+
+
+def size(path):
+    return sum(file.stat().st_size for file in path.parent.iterdir())
+
+
+def assert_sound(path):
+    with closing(sqlite3.connect(path)) as db:
+        assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+async def assert_refused(path, message):
+    before = contents(path)
+    with pytest.raises(Unavailable, match=message) as refusal:
+        await SqliteStore.open(path)
+    assert str(path) in refusal.value.message
+    assert contents(path) == before
+
+
+async def test_files_are_private(store, path):
+    await store.commit(Commit(A))
+    modes = {file.name: file.stat().st_mode & 0o777 for file in path.parent.iterdir()}
+    assert modes == {"store.db": 0o600, "store.db-wal": 0o600, "store.db-shm": 0o600}
+    assert store.durability() == {"store": "sqlite", "path": str(path), "synchronous": "full"}
+
+
+@pytest.mark.parametrize("later", [[], ["CREATE TABLE added (x)"]])
+async def test_format_1_opens_and_is_migrated(path, monkeypatch, later):
+    sql(path, Path(__file__).with_name("format_1.sql").read_text())
+    for script in later:
+        monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, script])
+    store = await SqliteStore.open(path)
+    assert await store.partitions("run", limit=9) == [Entry(A, 1.5, Record(b"hello", 1))]
+    assert await store.read(A, "log") == [b"one", b"two"]
+    assert await store.orphans("run") == [A]
+    assert await store.commit(Commit(A, claim=True)) == 2
+    await store.close()
+    with closing(sqlite3.connect(path)) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (len(schema.MIGRATIONS),)
+
+
+@pytest.mark.parametrize("crash", [False, True])
+async def test_newer_format_is_refused_untouched(store, path, crash):
+    await store.close()
+    check_format(path)
+    sql(path, "PRAGMA user_version = 999", crash=crash)
+    before = {file: file.read_bytes() for file in path.parent.iterdir()}
+    with pytest.raises(Unavailable, match=r"newer release.*Upgrade"):
+        check_format(path)
+    await assert_refused(path, "newer release")
+    assert {file: file.read_bytes() for file in path.parent.iterdir()} == before
+
+
+def test_check_format_creates_nothing(path):
+    check_format(path)
+    assert list(path.parent.iterdir()) == []
+
+
+@pytest.mark.parametrize("crash", [False, True])
+async def test_database_of_another_program_is_refused_untouched(path, crash):
+    sql(path, "PRAGMA journal_mode = WAL; CREATE TABLE theirs (x); PRAGMA user_version = 7", crash=crash)
+    await assert_refused(path, "another program")
+
+
+@pytest.mark.parametrize("crash", [False, True])
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda data: b"garbage" * 999, lambda data: b"", lambda data: data[:100] + b"\xff" * (len(data) - 100)],
+    ids=["garbage", "emptied", "schema"],
+)
+async def test_corrupt_file_is_refused_untouched(store, path, spoil, crash):
+    await store.close()
+    sql(path, "UPDATE counter SET last_commit = 5", crash=crash)
+    path.write_bytes(spoil(path.read_bytes()))
+    await assert_refused(path, "damaged.*backup")
+
+
+async def test_truncated_file_is_refused_untouched(store, path):
+    await store.close()
+    path.write_bytes(path.read_bytes()[:-1])
+    await assert_refused(path, "damaged")
+
+
+async def test_wal_without_its_database_is_refused_untouched(path):
+    subprocess.run(child(path, "await store.commit(Commit(A))"), check=True)
+    path.unlink()
+    await assert_refused(path, "missing")
+
+
+async def test_damage_met_later_stops_all_writing(store, path):
+    await store.commit(Commit(A, puts={"x": b"precious"}))
+    await store.close()
+    sql(path, "UPDATE counter SET last_commit = 5", crash=True)
+    data = bytearray(path.read_bytes())
+    data[data.index(b"precious") // 4096 * 4096] = 0xFF
+    path.write_bytes(data)
+    before = contents(path)
+    store = await SqliteStore.open(path)
+    for use in (lambda: store.get(A, ["x"]), lambda: store.commit(Commit(B)), store.purge):
+        with pytest.raises(Unavailable, match="damaged"):
+            await use()
+    await store.close()
+    assert contents(path) == before
+
+
+async def test_folder_that_cannot_be_written_is_reported(path):
+    with pytest.raises(Unavailable, match="may write to the file and its folder"):
+        await SqliteStore.open(path / "absent" / "store.db")
+
+
+def test_full_disk_fails_only_what_does_not_fit_and_heals(path):
+    body = """
+        _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
+        def append(value):
+            return store.commit(Commit(A, appends={"log": [value]}))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, most))
+        outcomes = await asyncio.gather(*map(append, [b"a", bytes(3 << 20), b"b"]), return_exceptions=True)
+        assert [type(outcome) for outcome in outcomes] == [int, Unavailable, int]
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, most))
+        (error,) = await asyncio.gather(append(b"lost"), return_exceptions=True)
+        assert "disk is not full" in error.message and str(path) in error.message
+        assert await store.read(A, "log") == [b"a", b"b"]
+        resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
+        await append(bytes(3 << 20))
+        assert await store.read(A, "log") == [b"a", b"b", bytes(3 << 20)]
+    """
+    done = subprocess.run(child(path, body), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert_sound(path)
+
+
+async def test_bad_value_spoils_only_its_own_commit(store, monkeypatch):
+    monkeypatch.setattr("warmline.store.sqlite.store.MAX_VALUE_BYTES", 3)
+    commits = [Commit(A, appends={"log": [b"-", value]}) for value in (b"a", b"long", [1], b"b")]
+    outcomes = await asyncio.gather(*map(store.commit, commits), return_exceptions=True)
+    assert [type(outcome) for outcome in outcomes] == [int, TooLarge, Unavailable, int]
+    assert await store.read(A, "log") == [b"-", b"a", b"-", b"b"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_acknowledged_commits_survive_kill_9(path, seed):
+    body = """
+        for n in range(10**9):
+            value = b"%d" % n
+            await store.commit(Commit(A, puts={"x": value}, appends={"log": [value]}, durable=n % 5 == 0))
+            print(n, flush=True)
+    """
+    with subprocess.Popen(child(path, body), stdout=subprocess.PIPE) as process:
+        lines = [process.stdout.readline() for _ in range(random.Random(seed).randrange(1, 600))]
+        process.kill()
+        lines += process.stdout.readlines()
+    store = await SqliteStore.open(path)
+    log, (record,) = await store.read(A, "log"), await store.get(A, ["x"])
+    await store.close()
+    assert log[: len(lines)] == [line.strip() for line in lines]
+    assert record.value == log[-1]
+    assert_sound(path)
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_only_durable_commits_sync_even_when_they_change_nothing(path):
+    body = """
+        await store.commit(Commit(A))
+        for durable in (False, True, True, False, False, True):
+            os.write(1, b"mark")
+            await store.commit(Commit(A, puts={} if durable else {"x": b""}, durable=durable))
+    """
+    command = ["strace", "-f", "-e", "trace=write,fsync,fdatasync", *child(path, body)]
+    trace = subprocess.run(command, capture_output=True, text=True).stderr
+    if "PTRACE" in trace:
+        pytest.skip("tracing is not allowed")
+    assert [part.count("sync(") for part in trace.split('"mark"')[1:]] == [0, 1, 1, 0, 0, 1]
+
+
+async def test_read_does_not_wait_for_a_commit_to_another_partition(store, path):
+    await store.commit(Commit(A, appends={"log": [b"x"]}))
+    with closing(sqlite3.connect(path)) as blocker:
+        blocker.execute("BEGIN IMMEDIATE")
+        stuck = store.commit(Commit(B))
+        assert await store.read(A, "log") == [b"x"]
+        assert not stuck.done()
+    await stuck
+
+
+async def test_wal_shrinks_after_a_large_value(store, path):
+    await store.commit(Commit(A, puts={"x": bytes(2 * database.WAL_BYTES)}))
+    await store.commit(Commit(A))
+    assert Path(f"{path}-wal").stat().st_size < database.WAL_BYTES
+
+
+async def test_purge_gives_the_space_back_while_commits_go_on(store, path):
+    await store.commit(Commit(A, puts={"x": b"secret" * 2_000_000}, appends={"log": [b"secret"] * 999}))
+    await store.commit(Commit(A, drop=True))
+    purging, count = asyncio.create_task(store.purge()), 0
+    while not purging.done():
+        await store.commit(Commit(B, appends={"log": [b"kept"]}))
+        count += 1
+    await purging
+    assert count > 2
+    assert await store.read(B, "log") == [b"kept"] * count
+    assert size(path) < 300_000
+    await store.close()
+    assert b"secret" not in path.read_bytes()
+
+
+async def test_purge_leaves_no_copy_of_rows_that_moved_before_they_were_deleted(store, path):
+    rng, live = random.Random(1), {}
+    for turn in range(6):
+        numbers = rng.sample(range(turn * 5000, (turn + 1) * 5000), 5000)
+        puts = {f"mark{n:06}": b"mark%06d" % n + b"." * rng.randrange(600) for n in numbers}
+        live |= puts
+        deletes = rng.sample(sorted(live), len(live) // 2)
+        await store.commit(Commit(A, puts=puts))
+        await store.commit(Commit(A, deletes=deletes))
+        for key in deletes:
+            del live[key]
+    await store.purge()
+    on_disk = subprocess.run(["cat", path, f"{path}-wal"], capture_output=True, check=True).stdout
+    assert {mark.decode() for mark in re.findall(rb"mark\d{6}", on_disk)} == set(live)
+    assert {key: record.value for key, record in (await store.scan(A)).items()} == live
+    await store.close()
+    assert_sound(path)
