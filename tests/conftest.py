@@ -2,6 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.harness import Daemon
+from tests.servers.launch import Quirky
 from tests.shop import Shop
 
 settings.register_profile(
@@ -48,3 +49,10 @@ def shop(tmp_path):
 def wl(serve, shop):
     """A connection to a daemon whose one server is the shop."""
     return serve(shop=shop.server())
+
+
+@pytest.fixture
+def quirky(tmp_path):
+    servers = Quirky(tmp_path)
+    yield servers
+    servers.close()

@@ -23,6 +23,8 @@ from warmline.upstream.pool import Pool
 from warmline.values import Object
 
 _RELIST_TIMEOUT = 10.0
+# Some servers announce a change whenever they are listed. After a few false alarms, listings are spaced out.
+_FALSE_ALARMS, _RELIST_PAUSE = 3, 1.0
 
 _log = structlog.get_logger()
 
@@ -44,6 +46,8 @@ class Source:
         """Set while `tools` is known to be out of date."""
         self._catalog: Catalog | None = catalog
         self._stale_on: Connection | None = None
+        self._false_alarms = 0
+        self._pause: asyncio.TimerHandle | None = None
 
     def status(self) -> Object:
         return self.pool.status() | {"tools": len(self.tools)}
@@ -57,6 +61,8 @@ class Source:
         await self.pool.close(drain)
         if self.relisting:
             await asyncio.wait([self.relisting])
+        if self._pause:
+            self._pause.cancel()
 
     def adjust(self, server: Server) -> bool:
         """Take on new settings if the connections can stay open under them."""
@@ -93,16 +99,17 @@ class Source:
     def on_event(self, connection: Connection, method: str, params: Object) -> None:
         if method == "notifications/tools/list_changed":
             self._stale_on = connection
-            if self.relisting is None:
+            if not (self.relisting or self._pause):
                 self._start_relisting()
 
     def _start_relisting(self) -> None:
-        connection, self._stale_on = self._stale_on, None
+        connection, self._stale_on, self._pause = self._stale_on, None, None
         self.relisting = (
             asyncio.create_task(self._relist(connection), context=Context()) if connection else None
         )
 
     async def _relist(self, connection: Connection) -> None:
+        before = self.tools
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_RELIST_TIMEOUT):
@@ -111,7 +118,15 @@ class Source:
         except WarmlineError as error:
             _log.warning("cannot list the changed tools", server=self.name, error=error.message)
         finally:
+            self._after_relisting(changed=self.tools != before)
+
+    def _after_relisting(self, *, changed: bool) -> None:
+        self._false_alarms = 0 if changed else self._false_alarms + 1
+        if self._false_alarms < _FALSE_ALARMS:
             self._start_relisting()
+        else:
+            self.relisting = None
+            self._pause = asyncio.get_running_loop().call_later(_RELIST_PAUSE, self._start_relisting)
 
     async def _list(self, connection: Connection) -> None:
         try:

@@ -14,6 +14,7 @@ from warmline.version import __version__
 
 MAX_PAGES = 1000
 
+_RESULT_KEYS = (b'"result"', b"\xa6result")  # In JSON and in msgpack.
 _INFO = {"name": "warmline", "version": __version__}
 _ENVELOPE = {
     protocol.VERSION: protocol.STATELESS_VERSION,
@@ -129,7 +130,7 @@ class McpClient(Handler):
 
     def on_garbage(self, error: WarmlineError, head: bytes) -> bool:
         self._on_noise(error, head)
-        if isinstance(error, TooLarge) and b'"result"' in head:
+        if isinstance(error, TooLarge) and any(key in head for key in _RESULT_KEYS):
             # Some call's reply is gone and there is no telling whose. Better to end them than to hang.
             self.peer.lose(error)
         return False

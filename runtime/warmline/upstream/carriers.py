@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import os
+import re
 import shutil
 import socket
 import ssl
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from warmline.config.settings import Limits, Server
@@ -21,6 +23,8 @@ from warmline.rpc.wire import StreamWire
 from warmline.upstream.children import Child, Children, Transcript
 
 if TYPE_CHECKING:
+    from websockets.uri import WebSocketURI
+
     from warmline.rpc.websocket import ClientWire
 
 
@@ -84,7 +88,7 @@ class Carrier:
             with theirs:
                 kit = [sys.executable, "-P", "-u", "-m", "warmline_tools", "--fd", str(theirs.fileno())]
                 await self._launch([*kit, target, *self._server.args], None, theirs.fileno())
-            wire = self._websocket("ws://localhost/")
+            wire = self._websocket(_parse_url("ws://localhost/"))
         except BaseException:
             ours.close()
             raise
@@ -92,22 +96,21 @@ class Carrier:
         await _handshake(wire)
 
     async def _open_websocket(self, url: str) -> None:
-        from websockets.uri import parse_uri
-
-        uri, wire = parse_uri(url), self._websocket(url)
-        tls = None
-        if uri.secure:
-            tls = await asyncio.to_thread(ssl.create_default_context, cafile=self._server.ca_file)
-        await asyncio.get_running_loop().create_connection(lambda: wire, uri.host, uri.port, ssl=tls)
+        uri = _parse_url(url)
+        wire = self._websocket(uri)
+        tls = await asyncio.to_thread(_trust, self._server.ca_file) if uri.secure else None
+        try:
+            await asyncio.get_running_loop().create_connection(lambda: wire, uri.host, uri.port, ssl=tls)
+        except ssl.SSLCertVerificationError as error:
+            cause = f"its certificate is not trusted ({error.verify_message})"
+            raise Unavailable(cause, fix="Name its authority in ca_file, or check") from error
         await _handshake(wire)
 
-    def _websocket(self, url: str) -> ClientWire:
-        from websockets.uri import parse_uri
-
+    def _websocket(self, uri: WebSocketURI) -> ClientWire:
         from warmline.rpc.websocket import ClientWire
 
         limits, headers = self._surroundings.limits, self._server.headers
-        return ClientWire(self._peer, parse_uri(url), headers, limit=limits.message, depth=limits.depth)
+        return ClientWire(self._peer, uri, headers, limit=limits.message, depth=limits.depth)
 
     async def _launch(self, argv: list[str], wire: StreamWire | None, fd: int | None) -> None:
         server, child = self._server, Child(self.transcript, wire)
@@ -118,6 +121,27 @@ class Carrier:
         # A descendant may hold the pipes open for good. Allow only a moment for replies already written.
         loop = asyncio.get_running_loop()
         child.exited.add_done_callback(lambda _: loop.call_later(0.2, self._peer.close))
+
+
+def _parse_url(url: str) -> WebSocketURI:
+    from websockets.exceptions import InvalidURI
+    from websockets.uri import parse_uri
+
+    try:
+        # A user with no password is a token. The library wants the empty password spelled out.
+        uri = parse_uri(re.sub(r"^(\w+://[^:/?@]*)@", r"\1:@", url))
+        uri.host.encode("idna")
+    except (InvalidURI, ValueError) as error:
+        raise Unavailable("its URL is not valid") from error
+    return uri
+
+
+def _trust(ca_file: Path | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        cause = f"no PEM certificate can be read from {ca_file} ({error.strerror})"
+        raise Unavailable(cause, fix="Fix the ca_file beside") from error
 
 
 async def _handshake(wire: ClientWire) -> None:

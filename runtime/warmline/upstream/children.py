@@ -46,9 +46,14 @@ class Transcript:
         lines = [line.head if isinstance(line, Oversized) else line for line in self._lines.feed(data)]
         self._last.extend(lines)
         for line in lines[: _LINES_A_SECOND + 1]:
-            self.log("server output", line)
+            self._log("server output", line)
 
-    def log(self, event: str, line: bytes) -> None:
+    def skip(self, line: bytes) -> None:
+        """Take a line that came where MCP was due. It may be the server's only word on why it failed."""
+        self._last.append(line)
+        self._log("skipped server output that is not MCP", line)
+
+    def _log(self, event: str, line: bytes) -> None:
         second = int(asyncio.get_running_loop().time())
         self._logged = self._logged + 1 if second == self._second else 1
         self._second = second
@@ -103,7 +108,8 @@ class Child(asyncio.SubprocessProtocol):
         self._silent: asyncio.Future[None] = self._loop.create_future()
         self._wire = wire
         self._process: asyncio.SubprocessTransport
-        self.on_gone: Callable[[], None] = lambda: None
+        self.clear_up: Callable[[], object] = lambda: None
+        """Ends the descendants that left its group. This blocks."""
 
     @property
     def pid(self) -> int:
@@ -153,7 +159,7 @@ class Child(asyncio.SubprocessProtocol):
             if self.exited.done() and not self._signal(0):
                 break
         self._process.close()
-        self.on_gone()
+        await asyncio.to_thread(self.clear_up)
 
     def _signal(self, how: int) -> bool:
         try:
@@ -173,49 +179,39 @@ class Children:
     def __init__(self, state_dir: Path) -> None:
         self._state_dir = state_dir
         self._folder = state_dir / "children"
-        self._mark = uuid.uuid4().hex
 
     async def launch(
         self, child: Child, argv: Sequence[str], env: Mapping[str, str], cwd: Path | None, fd: int | None
     ) -> None:
         """Raises `OSError`. With `fd` the child gets that descriptor and no stdin."""
-        environment = self.environment(env)
-        self._record(f"mark-{self._mark}")
-        await asyncio.get_running_loop().subprocess_exec(
-            lambda: child,
-            *argv,
-            stdin=PIPE if fd is None else DEVNULL,
-            stdout=PIPE,
-            stderr=PIPE if fd is None else STDOUT,
-            pass_fds=() if fd is None else (fd,),
-            env=environment,
-            cwd=cwd,
-            start_new_session=True,
-        )
+        mark = uuid.uuid4().hex
+        records = [self._record(f"mark-{mark}")]
+        try:
+            await asyncio.get_running_loop().subprocess_exec(
+                lambda: child,
+                *argv,
+                stdin=PIPE if fd is None else DEVNULL,
+                stdout=PIPE,
+                stderr=PIPE if fd is None else STDOUT,
+                pass_fds=() if fd is None else (fd,),
+                env=self.environment(env) | {_MARK: mark},
+                cwd=cwd,
+                start_new_session=True,
+            )
+        except OSError:
+            _remove(records[0])
+            raise
         with suppress(psutil.Error):
-            record = self._record(f"pid-{child.pid}-{psutil.Process(child.pid).create_time()}")
-            child.on_gone = lambda: _remove(record)
+            records.append(self._record(f"pid-{child.pid}-{psutil.Process(child.pid).create_time()}"))
+        child.clear_up = lambda: _kill_recorded(records)
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
         inherited = {k: v for k, v in os.environ.items() if k in _INHERITED or k.startswith("LC_")}
-        return {**inherited, **env, _MARK: self._mark, "WARMLINE_STATE_DIR": str(self._state_dir)}
+        return {**inherited, **env, "WARMLINE_STATE_DIR": str(self._state_dir)}
 
     def sweep(self) -> int:
         """Kill whatever the records still point to, and say how many. This blocks."""
-        records = list(self._folder.glob("*-*"))
-        marks = {path.name.removeprefix("mark-") for path in records if path.name.startswith("mark-")}
-        leaders = {pid for path in records if (pid := _still_running(path.name))}
-        killed = 0
-        # The daemon may itself have been started by a tool of its predecessor's.
-        for pid in set(psutil.pids()) - {os.getpid()} if records else ():
-            with suppress(psutil.Error, OSError):
-                process = psutil.Process(pid)
-                if os.getsid(pid) in leaders or process.environ().get(_MARK) in marks:
-                    process.kill()
-                    killed += 1
-        for path in records:
-            _remove(path)
-        return killed
+        return _kill_recorded(list(self._folder.glob("*-*")))
 
     def _record(self, name: str) -> Path:
         path = self._folder / name
@@ -225,6 +221,22 @@ class Children:
         except OSError as error:
             _log.warning("cannot record a child process", error=str(error))
         return path
+
+
+def _kill_recorded(records: list[Path]) -> int:
+    marks = {path.name.removeprefix("mark-") for path in records if path.name.startswith("mark-")}
+    leaders = {pid for path in records if (pid := _still_running(path.name))}
+    killed = 0
+    # The daemon may itself have been started by a tool of its predecessor's.
+    for pid in set(psutil.pids()) - {os.getpid()} if records else ():
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if os.getsid(pid) in leaders or process.environ().get(_MARK) in marks:
+                process.kill()
+                killed += 1
+    for path in records:
+        _remove(path)
+    return killed
 
 
 def _remove(path: Path) -> None:

@@ -160,7 +160,7 @@ class Connection:
         return await child.obituary() if child else "it closed the connection. "
 
     def _on_noise(self, error: WarmlineError, head: bytes) -> None:
-        self._carrier.transcript.log("skipped server output that is not MCP", head)
+        self._carrier.transcript.skip(head)
 
 
 def _expire(reply: asyncio.Future[Json]) -> None:

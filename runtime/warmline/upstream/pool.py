@@ -141,16 +141,25 @@ class Pool:
         return connection
 
     def _serve_waiters(self) -> None:
+        passed_over = []
         while self._waiters:
             waiter, session = self._waiters[0]
             if not waiter.done():
-                connection = self._take(session)
-                if connection is None:
-                    return
-                waiter.set_result(connection)
+                if connection := self._take(session):
+                    waiter.set_result(connection)
+                elif session is not None and self._has_room():
+                    # Only its own connection is held up, so those behind it need not wait.
+                    passed_over.append((waiter, session))
+                else:
+                    break
             self._waiters.popleft()
-        if self._quiet and not self.in_flight:
+        self._waiters.extendleft(reversed(passed_over))
+        if self._quiet and not (self.in_flight or self._waiters):
             self._quiet.set()
+
+    def _has_room(self) -> bool:
+        usable = any(slot.connection and slot.connection.usable for slot in self._slots)
+        return usable and self.in_flight < self.server.concurrency
 
     def _refuse_waiters(self, error: WarmlineError) -> None:
         if not self.tried.done():
@@ -198,6 +207,10 @@ class Pool:
     def on_lost(self) -> None:
         self._observer.on_connection_lost()
         self._serve_waiters()
+
+    def on_explained(self, loss: WarmlineError) -> None:
+        if not self._is_connected():
+            self.error = loss
 
     def on_failed(self, error: WarmlineError, failures: int) -> None:
         self.error = error

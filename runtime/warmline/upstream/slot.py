@@ -38,6 +38,9 @@ class Owner(Protocol):
 
     def on_lost(self) -> None: ...
 
+    def on_explained(self, loss: WarmlineError) -> None:
+        """Follows `on_lost`, once the cause is known."""
+
     def on_failed(self, error: WarmlineError, failures: int) -> None: ...
 
 
@@ -82,7 +85,9 @@ class Slot:
         self.connection = None
         self._owner.on_lost()
         self._failures = self._failures + 1 if self._loop.time() - opened < STABLE else 0
-        _log.warning("connection lost", server=self._owner.name, error=await connection.explain_loss())
+        cause = await connection.explain_loss()
+        _log.warning("connection lost", server=self._owner.name, error=cause)
+        self._owner.on_explained(Unavailable(cause))
         return False
 
     async def _monitor(self, connection: Connection) -> bool:
