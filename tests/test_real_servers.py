@@ -1,0 +1,110 @@
+"""One plan across servers that others wrote. `make servers` installs them."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+import warmline
+from tests.harness import ROOT, SERVERS, alive, missing
+from tests.servers.launch import listening
+from warmline.client import process
+from warmline.locate import locate
+
+FILESYSTEM = ROOT / ".tools/node/node_modules/.bin/mcp-server-filesystem"
+GIT = ROOT / ".tools/servers/bin/mcp-server-git"
+OLD_SDK = ROOT / ".tools/mcp1/bin/python"
+
+TEXTS = {"a.md": "one two three\n", "b.md": "naïve café\n", "c.md": "four five six seven\n"}
+REPO = {"$from": "inputs", "path": "repo"}
+PLAN = {
+    "steps": {
+        "find": {"tool": "fs__search_files", "args": {"path": REPO, "pattern": "*.md"}},
+        "log": {"tool": "git__git_log", "args": {"repo_path": REPO}},
+        "read": {
+            "tool": "fs__read_text_file",
+            "for_each": {"$from": "inputs", "path": "files"},
+            "args": {"path": {"$from": "item"}},
+        },
+        "digest": {
+            "tool": "sdk__sha256",
+            "for_each": {"$from": "read", "path": "[].content"},
+            "args": {"text": {"$from": "item"}},
+        },
+        "words": {"tool": "kit__count_words", "args": {"texts": {"$from": "read", "path": "[].content"}}},
+        "save": {
+            "tool": "fs__write_file",
+            "args": {"path": {"$text": [REPO, "/words.txt"]}, "content": {"$text": [{"$from": "words"}]}},
+        },
+        "status": {"tool": "git__git_status", "args": {"repo_path": REPO}, "after": ["save"]},
+    },
+    "output": {
+        "found": {"$from": "find", "path": "content"},
+        "digests": {"$from": "digest", "path": "[].result"},
+        **{step: {"$from": step} for step in ("log", "words", "status")},
+    },
+}
+
+
+def make_repository(folder):
+    """Commit each text, and return the commits, newest first."""
+
+    def git(*args):
+        who = ["-c", "user.name=Ann", "-c", "user.email=ann@example.com"]
+        env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+        return subprocess.check_output(["git", *who, *args], cwd=folder, env=env, text=True)
+
+    folder.mkdir()
+    git("init", "-q", "-b", "main")
+    for name, text in TEXTS.items():
+        (folder / name).write_text(text, encoding="utf-8")
+        git("add", name)
+        git("commit", "-q", "-m", f"Add {name}")
+    return git("rev-list", "HEAD").split()
+
+
+def servers(repo, port):
+    return {
+        "fs": {"command": str(FILESYSTEM), "args": [str(repo)]},
+        "git": {"command": str(GIT), "args": ["--repository", str(repo)]},
+        "sdk": {"url": f"ws://127.0.0.1:{port}"},
+        "kit": {"python": str(SERVERS / "kit.py")},
+    }
+
+
+@pytest.fixture
+def config(tmp_path):
+    for program in (FILESYSTEM, GIT, OLD_SDK, "git", "node"):
+        if not shutil.which(program):
+            missing(f"{program} (see `make servers`)")
+    path = tmp_path / "warmline.yaml"
+    with listening([OLD_SDK, SERVERS / "sdk_websocket.py"], tmp_path) as port:
+        path.write_text(json.dumps({"servers": servers(tmp_path / "repo", port)}))
+        yield path
+        process.stop(locate(path))
+
+
+def test_one_plan_across_real_servers_gives_the_true_answers_cold_and_warm(config, tmp_path):
+    repo = tmp_path / "repo"
+    commits, files = make_repository(repo), [str(repo / name) for name in TEXTS]
+    daemons = set()
+    for warm in (False, True):
+        with warmline.connect(config=config) as wl:
+            run = wl.run(PLAN, inputs={"repo": str(repo), "files": files})
+        daemons.add(process.holder(locate(config)))
+        assert run.status == "succeeded", run.error
+        output = run.output
+        assert sorted(output["found"].splitlines()) == files
+        assert output["digests"] == [hashlib.sha256(text.encode()).hexdigest() for text in TEXTS.values()]
+        assert re.findall(r"\b[0-9a-f]{40}\b", output["log"]) == commits
+        assert output["words"] == 9
+        assert (repo / "words.txt").read_text() == "9"
+        assert "words.txt" in output["status"]
+        assert (run.steps["words"].cached, run.steps["save"].cached) == (warm, False)
+        (repo / "words.txt").unlink()
+    (pid,) = daemons
+    assert alive(pid)
