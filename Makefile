@@ -4,6 +4,9 @@ PYTHON ?= python3
 UV := $(or $(shell command -v uv),.tools/uv/bin/uv)
 BIN := .venv/bin
 
+# The tests start hundreds of processes, which would each compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
+
 NODE_SERVERS := @modelcontextprotocol/server-filesystem@2026.8.31 \
 	@modelcontextprotocol/server-everything@2026.8.31 supergateway@4.0.0
 PYTHON_SERVERS := mcp-server-git==2026.10.19 mcp-server-time==2026.10.19

@@ -101,5 +101,5 @@ def test_second_signal_or_the_end_of_the_drain_answers_what_is_left(daemon, shop
         made.process.send_signal(signal.SIGINT)
     assert wl.failure(write).kind == "outcome_unknown"
     assert wl.failure(read).kind == "cancelled"
-    assert wl.failure(run).kind == "cancelled"
+    assert wl.result(run)["status"] == "running"
     assert made.process.wait(20) == 0 and not alive(pid)

@@ -62,7 +62,7 @@ async def play(moves):
     register, reads, tasks = Register(), [], []
     source = SimpleNamespace(pool=register, server=SERVER)
     registry = SimpleNamespace(known=lambda name, caller: TOOLS[name], sources={"s": source})
-    dispatcher = Dispatcher(registry, Memo(10**6), quarantine=1e6)
+    dispatcher = Dispatcher(registry, Memo(10**6), archive=None, quarantine=1e6)
 
     async def read(namespace, fresh):
         floor = register.floor

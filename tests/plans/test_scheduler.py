@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from warmline.caller import Caller
 from warmline.plans.plan import Findings, parse
-from warmline.plans.run import Run
+from warmline.plans.run import Head, Run
 from warmline.plans.scheduler import Began, CancelAsked, Ended, Expanded, Finish, Scheduler, Start
 
 
@@ -25,7 +25,7 @@ def new_run(steps, on_error="continue"):
     findings = Findings()
     plan = parse({"steps": steps, "on_error": on_error}, 1000, findings)
     findings.raise_any()
-    return Run("r", Caller(), plan, {}, None, "", 0)
+    return Run("r", Caller(), plan, {}, None, Head("", (), 0, "running"))
 
 
 @settings(max_examples=500)
@@ -39,7 +39,7 @@ def test_each_step_runs_once_after_its_inputs_and_as_soon_as_it_can(steps, on_er
         for command in scheduler.handle(event):
             if isinstance(command, Start):
                 node = command.node
-                assert not run.halted
+                assert not run.head.halted
                 assert all(run.nodes[name].status == "succeeded" for name in steps[node.step.id]["args"])
                 assert all(run.nodes[name].lets_others_run for name in steps[node.step.id]["after"])
                 started[node.id] += 1

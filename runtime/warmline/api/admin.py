@@ -10,6 +10,7 @@ from typing import Any
 
 from warmline.api.method import Client, Name, Params
 from warmline.config.load import parse_server
+from warmline.dispatch.tool import legal_name
 from warmline.values import Object, matches
 from warmline.version import __version__
 
@@ -28,7 +29,7 @@ def hello(client: Client, params: Hello) -> Object:
         "version": __version__,
         "namespace": client.caller.namespace,
         "instance": services.instance,
-        "durable": False,
+        "durable": True,
         "config": str(services.config.path),
     }
 
@@ -44,7 +45,7 @@ def status(client: Client, params: Params) -> Object:
         "uptime": time.time() - services.started,
         "servers": {name: source.status() for name, source in registry.sources.items()},
         "memo": services.dispatcher.memo.statistics(),
-        "durability": {"store": "memory"},
+        "durability": services.store.durability(),
     }
 
 
@@ -82,7 +83,14 @@ class ClearMemo(Params):
     tools: tuple[str, ...] = ("*",)
 
 
-def clear_memo(client: Client, params: ClearMemo) -> Object:
-    """Drop the memoized results of the tools that match these globs, in every namespace."""
-    memo, globs = client.services.dispatcher.memo, params.tools
-    return {"dropped": memo.drop(lambda tool: matches(tool.full_name, globs) or tool.name in globs)}
+async def clear_memo(client: Client, params: ClearMemo) -> Object:
+    """Drop the memoized results of the tools that match these globs, in every namespace and in the store."""
+    dispatcher = client.services.dispatcher
+
+    def doomed(full_name: str) -> bool:
+        return matches(full_name, params.tools) or legal_name(full_name) in params.tools
+
+    dropped = await dispatcher.archive.clear(doomed)
+    # An entry that was in the store and in memory too counts once.
+    dispatcher.memo.drop(lambda tool: bool(tool.policy.cache_version) and doomed(tool.full_name))
+    return {"dropped": dropped + dispatcher.memo.drop(lambda tool: doomed(tool.full_name))}

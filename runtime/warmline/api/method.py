@@ -16,10 +16,13 @@ from warmline import values
 from warmline.caller import Caller
 from warmline.config.settings import Config
 from warmline.dispatch.dispatcher import Dispatcher
+from warmline.dispatch.keys import Keys
 from warmline.errors import InvalidRequest, did_you_mean
 from warmline.plans.runs import Runs
 from warmline.redaction import Secrets
+from warmline.results.handles import Results
 from warmline.rpc.peer import Id
+from warmline.store.base import Store
 from warmline.values import Json, Object
 
 Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=256)]
@@ -51,6 +54,9 @@ class Services:
     config: Config
     secrets: Secrets
     dispatcher: Dispatcher
+    store: Store
+    results: Results
+    keys: Keys
     runs: Runs
     reload: Callable[[], Awaitable[Object]]
     instance: str

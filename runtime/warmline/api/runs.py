@@ -1,13 +1,20 @@
-"""Methods that start and follow runs."""
+"""Methods that start, follow and mend runs."""
 
 from __future__ import annotations
 
+import asyncio
 from math import inf
-from typing import Any
+from typing import Any, Literal
 
-from warmline.api.method import Client, Limit, Name, Offset, Params, Wait, page, seconds_to_wait
-from warmline.plans.run import RunStatus
-from warmline.plans.runs import wait_for
+from msgspec import field
+
+from warmline.api.method import Client, Limit, Name, Offset, Params, Wait, seconds_to_wait
+from warmline.errors import Conflict
+from warmline.plans.revision import Verdict
+from warmline.plans.run import KIND, RunStatus
+from warmline.plans.runner import Runner
+from warmline.results.view import View
+from warmline.store.base import Partition
 from warmline.values import Object
 
 
@@ -17,15 +24,14 @@ class StartRun(Params):
     run: Name | None = None
     session: Name | None = None
     wait: Wait = True
+    max_tokens: Limit | None = None
 
 
 async def start_run(client: Client, params: StartRun) -> Object:
-    """Run a plan. The same `run` id again returns that run. A run outlives its client."""
-    wait = seconds_to_wait(params.wait)
-    runs = client.services.runs
-    runner = await runs.start(client.caller, params.plan, params.inputs or {}, params.run, params.session)
-    await wait_for(runner, wait)
-    return runner.run.report()
+    """Run a plan. The same `run` id again returns that run. `max_tokens` bounds the output."""
+    wait, runs = seconds_to_wait(params.wait), client.services.runs
+    found = await runs.start(client.caller, params.plan, params.inputs or {}, params.run, params.session)
+    return await _bound(client, await runs.report(found, wait), params.max_tokens)
 
 
 class NamedRun(Params):
@@ -35,13 +41,14 @@ class NamedRun(Params):
 class GetRun(NamedRun):
     wait: Wait = False
     values: bool = False
+    max_tokens: Limit | None = None
 
 
 async def get_run(client: Client, params: GetRun) -> Object:
-    """A run's report. `values` adds each step's value."""
-    runner = client.services.runs.find(client.caller, params.run)
-    await wait_for(runner, seconds_to_wait(params.wait))
-    return runner.run.report(values=params.values)
+    """A run's report. `values` adds each step's value. `max_tokens` bounds the output, and each value."""
+    wait, runs = seconds_to_wait(params.wait), client.services.runs
+    report = await runs.report(await runs.find(client.caller, params.run), wait, with_values=params.values)
+    return await _bound(client, report, params.max_tokens)
 
 
 class ListRuns(Params):
@@ -50,36 +57,105 @@ class ListRuns(Params):
     limit: Limit = 100
 
 
-def list_runs(client: Client, params: ListRuns) -> Object:
+async def list_runs(client: Client, params: ListRuns) -> Object:
     """The namespace's runs, newest first."""
-    return page(
-        "runs", client.services.runs.summaries(client.caller, params.status), params.offset, params.limit
-    )
+    return await client.services.runs.summaries(client.caller, params.status, params.offset, params.limit)
 
 
-def watch_run(client: Client, params: NamedRun) -> Object:
+async def watch_run(client: Client, params: NamedRun) -> Object:
     """The run's report now, then an `event` notification for each change until the run ends."""
-    runner = client.services.runs.find(client.caller, params.run)
+    runs = client.services.runs
+    found = await runs.find(client.caller, params.run)
+    if not isinstance(found, Runner) or found.run.head.status != "running":
+        report = await runs.report(found, inf)
+        client.notify("event", {"run": params.run, "status": report["status"], "at": report["ended"]})
+        return report
+    held: list[Object] | None = []
 
     def send(event: Object) -> None:
-        client.notify("event", event)
+        if held is None:
+            client.notify("event", event)
+        else:
+            held.append(event)
 
     def stop(_: object = None) -> None:
-        runner.watchers.discard(send)
+        found.watchers.discard(send)
         client.cleanups.discard(stop)
 
-    if runner.finished.done():
-        send({"run": runner.run.id, "status": runner.run.status, "at": runner.run.ended})
-    else:
-        runner.watchers.add(send)
-        client.cleanups.add(stop)
-        runner.finished.add_done_callback(stop)
-    return runner.run.report()
+    def release() -> None:
+        nonlocal held
+        early, held = held or [], None
+        for event in early:
+            send(event)
+
+    found.watchers.add(send)
+    client.cleanups.add(stop)
+    found.finished.add_done_callback(stop)
+    report = await runs.report(found, 0)
+    # The report goes first, or it would seem to take back the events that overtook it.
+    asyncio.get_running_loop().call_soon(release)
+    return report
 
 
 async def cancel_run(client: Client, params: NamedRun) -> Object:
     """Stop a run. Answers once the writes already sent have ended."""
-    runner = client.services.runs.find(client.caller, params.run)
-    runner.cancel()
-    await wait_for(runner, inf)
-    return runner.run.report()
+    found = await client.services.runs.find(client.caller, params.run)
+    if isinstance(found, Runner):
+        found.cancel()
+    elif found.head.status == "running":
+        raise Conflict(f"Run '{params.run}' is waiting to be recovered. Try again in a moment.")
+    return await client.services.runs.report(found, inf)
+
+
+class Settlement(Params):
+    status: Literal["succeeded", "failed"]
+    value: Any = None
+
+
+class RollBack(NamedRun):
+    to: str | None = None
+    settle: dict[str, Settlement] = field(default_factory=dict)
+    wait: Wait = True
+
+
+async def roll_back_run(client: Client, params: RollBack) -> Object:
+    """Undo finished writes, dependants first, each once. With `to`, only that step's descendants."""
+    wait, runs = seconds_to_wait(params.wait), client.services.runs
+    return await runs.report(
+        await runs.roll_back(client.caller, params.run, params.to, _verdicts(params)), wait
+    )
+
+
+class Resume(NamedRun):
+    steps: dict[str, Any] = field(default_factory=dict)
+    redo: tuple[str, ...] = ()
+    repeat: tuple[str, ...] = ()
+    settle: dict[str, Settlement] = field(default_factory=dict)
+    wait: Wait = True
+
+
+async def resume_run(client: Client, params: Resume) -> Object:
+    """Run what failed, was cancelled, skipped or undone. See [Recovery](recovery.md#resume)."""
+    wait, runs = seconds_to_wait(params.wait), client.services.runs
+    runner = await runs.resume(
+        client.caller, params.run, params.steps, params.redo, params.repeat, _verdicts(params)
+    )
+    return await runs.report(runner, wait)
+
+
+def _verdicts(params: RollBack | Resume) -> dict[str, Verdict]:
+    return {name: Verdict(said.status, said.value) for name, said in params.settle.items()}
+
+
+async def _bound(client: Client, report: Object, max_tokens: int | None) -> Object:
+    if max_tokens is None:
+        return report
+    namespace = client.caller.namespace
+    view, holder = View(max_tokens=max_tokens), Partition(KIND, namespace, report["run"])
+    steps = [each for step in report["steps"].values() for each in (step, *step.get("items", ()))]
+    for part, key in [(report, "output"), *((step, "value") for step in steps)]:
+        if key in part:
+            shown = await view.of(part[key], client.services.results, namespace, holder=holder)
+            part[key] = shown.pop("value")
+            part.update(shown)
+    return report

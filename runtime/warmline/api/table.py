@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from warmline.api import admin, runs, tools
+from warmline.api import admin, results, runs, tools
 from warmline.api.method import Access, Method, Params
 
 _SERVER = "{state, connections, in_flight, tools, error?}"
@@ -27,7 +27,10 @@ METHODS: dict[str, Method[Any]] = {
         tools.list_tools,
         "{tools: [{name, description, input_schema, output_schema?, effect}], next?}",
     ),
-    "tools.call": Method(tools.CallTool, tools.call_tool, "{value, cached, content?, warning?}"),
+    "tools.call": Method(
+        tools.CallTool, tools.call_tool, "{value, cached, content?, handle?, content_handle?, warning?}"
+    ),
+    "results.get": Method(results.GetResult, results.get_result, "{value, next?, warning?}"),
     "runs.start": Method(runs.StartRun, runs.start_run, _REPORT),
     "runs.get": Method(runs.GetRun, runs.get_run, _REPORT),
     "runs.list": Method(
@@ -35,4 +38,6 @@ METHODS: dict[str, Method[Any]] = {
     ),
     "runs.watch": Method(runs.NamedRun, runs.watch_run, _REPORT),
     "runs.cancel": Method(runs.NamedRun, runs.cancel_run, _REPORT),
+    "runs.resume": Method(runs.Resume, runs.resume_run, _REPORT),
+    "runs.rollback": Method(runs.RollBack, runs.roll_back_run, _REPORT),
 }

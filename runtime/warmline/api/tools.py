@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from warmline.api.method import Client, Duration, Limit, Name, Offset, Params, page, positive_duration
+from warmline.api.results import view_of
 from warmline.dispatch.call import Call, Outcome
+from warmline.results.view import View
 from warmline.values import Json, Object
 
 
@@ -16,7 +19,7 @@ class ListTools(Params):
 
 
 async def list_tools(client: Client, params: ListTools) -> Object:
-    """The tools that the caller may use. Waits for each server's first attempt to connect."""
+    """The tools that the caller may use. Waits for a server only if no list of its tools is stored."""
     tools = await client.services.dispatcher.registry.tools(client.caller)
     return page("tools", [tool.describe() for tool in tools], params.offset, params.limit)
 
@@ -27,18 +30,43 @@ class CallTool(Params):
     session: Name | None = None
     timeout: Duration | None = None
     fresh: bool = False
+    key: Name | None = None
+    select: str | None = None
+    max_tokens: Limit | None = None
     progress: bool = False
 
 
 def call_tool(client: Client, params: CallTool) -> Json:
-    """Call one tool. `fresh` passes the memo by; `progress` asks for `progress` notifications."""
+    """Call one tool. `fresh` passes the memo by, and `progress` asks for `progress` notifications.
+
+    The same `key` again joins that call or returns its outcome. When `select` or `max_tokens` leaves
+    something out, `handle` names the whole value.
+    """
     call = Call(client.caller, params.tool, params.args or {}, params.session, fresh=params.fresh)
     if params.timeout is not None:
         call.timeout = positive_duration("timeout", params.timeout)
     if params.progress:
         call.progress = _reporter(client)
-    outcome = client.services.dispatcher.begin(call)
+    viewed = params.select is not None or params.max_tokens is not None
+    view = view_of(params.select, params.max_tokens) if viewed else None
+    services = client.services
+    outcome = services.dispatcher.begin(call) if params.key is None else services.keys.call(call, params.key)
+    if view:
+        return _answer_in_part(client, outcome, view)
     return _answer(outcome) if isinstance(outcome, Outcome) else _answer_later(outcome)
+
+
+async def _answer_in_part(client: Client, pending: Outcome | Awaitable[Outcome], view: View) -> Object:
+    outcome = pending if isinstance(pending, Outcome) else await pending
+    answer, result = _answer(outcome), outcome.result
+    if result.warning and result.value is None:
+        return answer
+    try:
+        return answer | await view.of(
+            result.value, client.services.results, client.caller.namespace, content=result.content
+        )
+    except asyncio.CancelledError:
+        return answer  # The call is made, and `cancelled` would say that it was not.
 
 
 async def _answer_later(outcome: Awaitable[Outcome]) -> Object:

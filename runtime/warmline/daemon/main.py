@@ -19,7 +19,9 @@ from warmline.daemon.log import Log
 from warmline.daemon.root import Daemon
 from warmline.locate import Place, prepare
 from warmline.redaction import Secrets
+from warmline.store.sqlite import SqliteStore, check_format
 
+_STORE = "store.db"
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
@@ -27,6 +29,7 @@ def serve(config_path: str | os.PathLike[str] | None, *, terminal: bool) -> int:
     """Serve until told to stop. Raises `BadFile`, `AlreadyRunning`, or why the daemon cannot start."""
     config = load(config_path)
     place = Place(config.path, config.settings.state_dir, config.settings.socket)
+    check_format(place.state_dir / _STORE)
     prepare(place)
     instance, secrets = uuid.uuid4().hex, Secrets(config.secrets)
     log = Log(place.log, instance, secrets, terminal=terminal)
@@ -38,7 +41,8 @@ def serve(config_path: str | os.PathLike[str] | None, *, terminal: bool) -> int:
 
 
 async def _live(config: Config, instance: str, secrets: Secrets, log: Log) -> None:
-    loop, daemon = asyncio.get_running_loop(), Daemon(config, instance, secrets, log)
+    store = await SqliteStore.open(config.settings.state_dir / _STORE)
+    loop, daemon = asyncio.get_running_loop(), Daemon(config, instance, secrets, log, store)
     stop, hurry = asyncio.Event(), asyncio.Event()
     for number in _STOP_SIGNALS:
         loop.add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
@@ -50,6 +54,7 @@ async def _live(config: Config, instance: str, secrets: Secrets, log: Log) -> No
         await stop.wait()
     finally:
         await daemon.stop(hurry)
+        await store.close()
         for number in (*_STOP_SIGNALS, signal.SIGHUP):
             loop.remove_signal_handler(number)
             signal.signal(number, signal.SIG_IGN)

@@ -12,14 +12,20 @@ from warmline.api.desk import Desk
 from warmline.api.method import Services
 from warmline.config.load import load
 from warmline.config.settings import Config
+from warmline.daemon import upkeep
 from warmline.daemon.log import Log
+from warmline.dispatch.archive import Archive
 from warmline.dispatch.dispatcher import Dispatcher, ResultMemo
+from warmline.dispatch.keys import Keys
 from warmline.dispatch.memo import Memo
 from warmline.dispatch.registry import Registry
+from warmline.effort import Tasks
 from warmline.errors import BadFile, Unavailable, WarmlineError
 from warmline.listeners.unix import UnixListener
 from warmline.plans.runs import Runs
 from warmline.redaction import Secrets
+from warmline.results.handles import Results
+from warmline.store.base import Store
 from warmline.upstream.carriers import Surroundings
 from warmline.upstream.children import Children
 from warmline.values import Object
@@ -32,22 +38,31 @@ _log = structlog.get_logger()
 
 
 class Daemon:
-    def __init__(self, config: Config, instance: str, secrets: Secrets, log: Log) -> None:
+    def __init__(self, config: Config, instance: str, secrets: Secrets, log: Log, store: Store) -> None:
         settings = config.settings
         self._log = log
         self._children = Children(settings.state_dir)
         self._surroundings = Surroundings(self._children, secrets, settings.limits, config.where)
         memo: ResultMemo = Memo(settings.memo.max_size)
-        self._registry = Registry(self._surroundings, memo, settings.state_dir)
-        dispatcher = Dispatcher(self._registry, memo, settings.memo.quarantine)
-        runs = Runs(dispatcher, lambda: self._services.config.settings)
+        archive, results = Archive(store), Results(store)
+        self._registry = Registry(self._surroundings, memo, archive, settings.state_dir)
+        dispatcher = Dispatcher(self._registry, memo, archive, settings.memo.quarantine)
         self._services: Services = Services(
-            config, secrets, dispatcher, runs, self.reload, instance, time.time()
+            config=config,
+            secrets=secrets,
+            dispatcher=dispatcher,
+            store=store,
+            results=results,
+            keys=Keys(dispatcher, store, results),
+            runs=Runs(dispatcher, store, results, lambda: self._services.config.settings),
+            reload=self.reload,
+            instance=instance,
+            started=time.time(),
         )
         self._desk = Desk(self._services)
         self._listener = UnixListener(self._desk, settings.socket)
         self._reloading = asyncio.Lock()
-        self._reloads: set[asyncio.Task[None]] = set()
+        self._chores = Tasks()
         self._stopping = False
 
     async def start(self) -> None:
@@ -55,7 +70,9 @@ class Daemon:
         if left := self._children.sweep():
             _log.warning("ended processes left by a daemon that was killed", count=left)
         self._apply(config)
+        await upkeep.recover(self._services)
         await self._listener.start()
+        self._chores.spawn(upkeep.keep_up(self._services))
         _log.info(
             "started", version=__version__, pid=os.getpid(), config=config.path, socket=config.settings.socket
         )
@@ -77,22 +94,24 @@ class Daemon:
             return changes
 
     def reload_soon(self) -> None:
-        self._reloads.add(task := asyncio.create_task(self._reload_or_log()))
-        task.add_done_callback(self._reloads.discard)
+        self._chores.spawn(self._reload_or_log())
 
     async def stop(self, hurry: asyncio.Event) -> None:
         """Let work in flight finish, for `drain` at most or until `hurry`; then end every child."""
         _log.info("stopping")
         self._stopping = True
         self._listener.stop_accepting()
+        self._chores.cancel()
         drained, hurried = asyncio.create_task(self._drain()), asyncio.create_task(hurry.wait())
         patience = self._services.config.settings.drain
         await asyncio.wait([drained, hurried], timeout=patience, return_when=asyncio.FIRST_COMPLETED)
         hurried.cancel()
-        self._services.runs.cancel_all()
+        await self._services.runs.close()
         self._listener.cancel_requests()
         await self._registry.close()
-        await asyncio.wait([drained, hurried, *self._reloads], timeout=5)
+        await asyncio.wait([drained, hurried], timeout=5)
+        self._services.keys.tasks.cancel()
+        await self._chores.wait()
         await self._listener.close()
         await asyncio.to_thread(self._children.sweep)
         _log.info("stopped")
@@ -110,8 +129,10 @@ class Daemon:
         return self._registry.configure(settings.servers)
 
     async def _drain(self) -> None:
-        await self._desk.drain()
-        await self._services.runs.drain()
+        # Runs stop starting steps at half time, so that the deadline catches no write in flight.
+        await asyncio.gather(
+            self._desk.drain(), self._services.runs.drain(self._services.config.settings.drain / 2)
+        )
 
     async def _reload_or_log(self) -> None:
         try:

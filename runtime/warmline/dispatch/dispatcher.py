@@ -10,6 +10,7 @@ from math import inf
 from typing import Any, TypeAlias
 
 from warmline import values
+from warmline.dispatch.archive import Archive
 from warmline.dispatch.call import Call, Outcome, Result
 from warmline.dispatch.delivery import Delivery, timed_out
 from warmline.dispatch.effects import Reach
@@ -26,7 +27,7 @@ _LONG_KEY = 256
 class Flight:
     """A memoizable call on its way, shared by equal calls. It lasts as long as one of them waits."""
 
-    task: asyncio.Task[Result] = field(init=False)
+    task: asyncio.Task[Outcome] = field(init=False)
     call: Call = field(init=False)
     passengers: set[Call] = field(default_factory=set)
 
@@ -40,9 +41,10 @@ ResultMemo: TypeAlias = Memo[Result, Flight]
 
 
 class Dispatcher:
-    def __init__(self, registry: Registry, memo: ResultMemo, quarantine: float) -> None:
+    def __init__(self, registry: Registry, memo: ResultMemo, archive: Archive, quarantine: float) -> None:
         self.registry = registry
         self.memo = memo
+        self.archive = archive
         self.quarantine = quarantine
         self._loop = asyncio.get_running_loop()
 
@@ -55,6 +57,12 @@ class Dispatcher:
         outcome = self.begin(call)
         return outcome if isinstance(outcome, Outcome) else await outcome
 
+    def distrust(self, name: str) -> None:
+        """An earlier daemon left a write to this tool in flight. Only its own children died with it."""
+        tool, server = self.registry.last_known(name), self.registry.lane(name)[0]
+        if server in self.registry.sources and self.registry.sources[server].server.url:
+            self._hold(tool.policy.reach if tool else Reach(server), self._loop.create_future())
+
     async def _find_then_begin(self, call: Call) -> Outcome:
         started = self._loop.time()
         try:
@@ -64,6 +72,11 @@ class Dispatcher:
             raise Timeout(
                 f"The server of {call.tool} is still starting. Raise `timeout`, or try again."
             ) from None
+        except Unavailable:
+            last = self.registry.last_known(call.tool)
+            if last and (result := await self._archived(last, call)):
+                return Outcome(result, cached=True)
+            raise
         outcome = self._begin(tool, call, started if call.timeout else self._loop.time())
         return outcome if isinstance(outcome, Outcome) else await outcome
 
@@ -117,7 +130,8 @@ class Dispatcher:
         try:
             await asyncio.wait([flight.task], timeout=deadline - self._loop.time())
             if flight.task.done():
-                return Outcome(flight.task.result(), cached=joined is not None)
+                landed = flight.task.result()
+                return Outcome(landed.result, cached=landed.cached or joined is not None)
             self.memo.abandon(tool, key, flight)  # It may be stuck, so later calls try afresh.
             raise timed_out(tool, call)
         finally:
@@ -135,14 +149,20 @@ class Dispatcher:
         self.memo.depart(tool, key, flight)
         return flight
 
-    async def _fly(self, tool: Tool, key: Hashable, flight: Flight, pool: Pool) -> Result:
+    async def _fly(self, tool: Tool, key: Hashable, flight: Flight, pool: Pool) -> Outcome:
         departed = self._loop.time()
         try:
-            result = await Delivery(tool, flight.call, pool, inf).run()
+            kept = await self._archived(tool, flight.call)
+            result = kept or await Delivery(tool, flight.call, pool, inf).run()
+            if tool.policy.cache_version and not kept:
+                await self.archive.keep_result(tool, flight.call, result)
             self.memo.land(tool, key, flight, result, len(values.encode(result.raw)), departed)
         finally:
             self.memo.abandon(tool, key, flight)
-        return result
+        return Outcome(result, cached=kept is not None)
+
+    async def _archived(self, tool: Tool, call: Call) -> Result | None:
+        return await self.archive.result(tool, call) if tool.policy.cache_version and not call.fresh else None
 
     def _pool(self, tool: Tool) -> Pool:
         source = self.registry.sources.get(tool.server)

@@ -9,6 +9,7 @@ from typing import Any
 
 from warmline.caller import Caller
 from warmline.config.settings import Server
+from warmline.dispatch.archive import Archive
 from warmline.dispatch.effects import Reach
 from warmline.dispatch.memo import Memo
 from warmline.dispatch.source import Source
@@ -20,12 +21,15 @@ from warmline.values import Object
 
 
 class Registry:
-    def __init__(self, surroundings: Surroundings, memo: Memo[Any, Any], state_dir: Path) -> None:
+    def __init__(
+        self, surroundings: Surroundings, memo: Memo[Any, Any], archive: Archive, state_dir: Path
+    ) -> None:
         self.sources: dict[str, Source] = {}
         self.drain = 0.0
         """Seconds that a server which is being removed gets to finish its calls."""
         self._surroundings = surroundings
         self._memo = memo
+        self._archive = archive
         self._state_dir = state_dir
         self._tools: dict[str, Tool] = {}
         self._configured: set[str] = set()
@@ -55,8 +59,8 @@ class Registry:
     def add(self, name: str, server: Server) -> Source:
         if name in self.sources:
             raise Conflict(f"There is already a server '{name}'. Remove it first, or choose another name.")
-        self.sources[name] = source = Source(name, server, self._surroundings, self)
-        source.pool.start()
+        self.sources[name] = source = Source(name, server, self._surroundings, self, self._archive)
+        source.start()
         self._rewatch(name, server.watch)
         return source
 
@@ -78,17 +82,31 @@ class Registry:
     def known(self, name: str, caller: Caller) -> Tool | None:
         """The tool, if it can be told without waiting. Raises `Denied`."""
         tool = self._tools.get(name)
-        if tool is None or self.sources[tool.server].relisting:
+        if tool is None or not self.sources[tool.server].is_current:
             return None
         return _granted(tool, caller)
+
+    def last_known(self, name: str) -> Tool | None:
+        """The tool as it was last listed, perhaps to an earlier daemon."""
+        return self._tools.get(name)
+
+    def check_grant(self, name: str, caller: Caller) -> None:
+        tool = self._tools.get(name)
+        if not caller.may_use(tool.full_name if tool else name):
+            raise _denial(name)
+
+    def lane(self, name: str) -> tuple[str, int]:
+        """The tool's server, and how many calls that takes at once."""
+        tool = self._tools.get(name)
+        server = tool.server if tool else name.partition("__")[0]
+        return server, self.sources[server].server.concurrency if server in self.sources else 64
 
     async def find(self, name: str, caller: Caller, *, patient: bool = True) -> Tool:
         """The tool, once its server has listed it. Raises `UnknownTool`, `Denied` or `Unavailable`.
 
         A server that has never been up gets another attempt first, if the caller is `patient`.
         """
-        if name not in self._tools and not caller.may_use(name):
-            raise _denial(name)
+        self.check_grant(name, caller)
         for source in [source for source in self.sources.values() if may_belong(name, source.name)]:
             await source.reach(patient=patient)
         if name in self._tools:
@@ -99,9 +117,9 @@ class Registry:
         raise UnknownTool(f"There is no tool '{name[:200]}'.{hint}")
 
     async def tools(self, caller: Caller) -> list[Tool]:
-        """The tools that the caller may use, once each server has had its first attempt."""
+        """The tools that the caller may use, as last listed. Waits for a server with no list yet."""
         for source in list(self.sources.values()):
-            await source.settled()
+            await source.described()
         listed = (tool for source in self.sources.values() for tool in source.tools.values())
         return [tool for tool in listed if caller.may_use(tool.full_name)]
 

@@ -13,7 +13,9 @@ import structlog
 from msgspec import structs
 
 from warmline.config.settings import Server
+from warmline.dispatch.archive import Archive
 from warmline.dispatch.tool import Tool
+from warmline.effort import Tasks
 from warmline.errors import Unavailable, WarmlineError
 from warmline.mcp.protocol import METHOD_NOT_FOUND
 from warmline.rpc.peer import RemoteError
@@ -36,7 +38,9 @@ class Catalog(Protocol):
 
 
 class Source:
-    def __init__(self, name: str, server: Server, surroundings: Surroundings, catalog: Catalog) -> None:
+    def __init__(
+        self, name: str, server: Server, surroundings: Surroundings, catalog: Catalog, archive: Archive
+    ) -> None:
         self.name = name
         self.server = server
         self.pool = Pool(name, server, surroundings, self)
@@ -48,6 +52,29 @@ class Source:
         self._stale_on: Connection | None = None
         self._false_alarms = 0
         self._pause: asyncio.TimerHandle | None = None
+        self._archive = archive
+        self._archiving = Tasks()
+        self._recalled: asyncio.Task[bool]
+
+    @property
+    def is_current(self) -> bool:
+        """Whether calls may go by `tools`. A list from an earlier run may have an effect that has changed."""
+        return self.listed and not self.relisting
+
+    def start(self) -> None:
+        self._recalled = self._archiving.spawn(self._recall())
+        self.pool.start()
+
+    async def described(self) -> None:
+        """Wait until there is a list of tools to show, even if only the last daemon's."""
+        if self.listed or not await asyncio.shield(self._recalled):
+            await self.settled()
+
+    async def _recall(self) -> bool:
+        definitions = await self._archive.definitions(self.name, self.server)
+        if definitions is not None and not self.listed:
+            self._adopt(definitions)
+        return definitions is not None
 
     def status(self) -> Object:
         return self.pool.status() | {"tools": len(self.tools)}
@@ -59,6 +86,7 @@ class Source:
 
     async def close(self, drain: float) -> None:
         await self.pool.close(drain)
+        await self._archiving.wait()
         if self.relisting:
             await asyncio.wait([self.relisting])
         if self._pause:
@@ -137,6 +165,7 @@ class Source:
             definitions = []
         self.listed = True
         self._adopt(definitions)
+        self._archiving.spawn(self._archive.keep_definitions(self.name, self.server, definitions))
 
     def _adopt(self, definitions: list[Object]) -> None:
         """Unchanged tools keep their identity, and with it their validator and memoized results."""

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import islice
 from typing import Any
 
@@ -11,6 +10,7 @@ from warmline import values
 from warmline.caller import Caller
 from warmline.dispatch.registry import Registry
 from warmline.dispatch.tool import Tool, describe_mismatch
+from warmline.effort import aside
 from warmline.errors import Unavailable, UnknownTool
 from warmline.plans.plan import Findings, Plan, Step, parse
 from warmline.references import Constant, Location, Mapping, Sequence, Template
@@ -21,20 +21,20 @@ _CONDITIONAL = frozenset({"then", "else", "dependentSchemas", "dependencies"})
 _ABOUT_KEYS = frozenset({"required", "additionalProperties", "type"})
 
 
-async def admit(text: Json, caller: Caller, registry: Registry, max_steps: int) -> Plan:
-    """The checked plan. Raises `InvalidPlan` with every problem, `Denied` or `TooLarge`.
+async def admit(
+    text: Json, caller: Caller, registry: Registry, max_steps: int, only: Container[str] | None = None
+) -> tuple[Plan, tuple[str, ...]]:
+    """The checked plan, and the full names of its tools. Raises `InvalidPlan`, `Denied` or `TooLarge`.
 
-    The steps of a server that is down cannot be checked. They fail when their turn comes.
+    With `only`, just those steps are checked against the registry. The steps of a server that is down
+    cannot be checked, and fail when their turn comes.
     """
     findings, large = Findings(), values.is_large(text)
-    plan = (
-        await asyncio.to_thread(parse, text, max_steps, findings)
-        if large
-        else parse(text, max_steps, findings)
-    )
+    plan = await aside(large, parse, text, max_steps, findings)
+    steps = [step for step in plan.steps.values() if only is None or step.id in only]
     tools: dict[str, Tool | None] = {}
     unknown: dict[str, str] = {}
-    for at, name in tool_names(plan):
+    for at, name in _tool_names(steps):
         if name not in tools and len(unknown) < 100:
             try:
                 tools[name] = registry.known(name, caller) or await registry.find(name, caller, patient=False)
@@ -44,23 +44,20 @@ async def admit(text: Json, caller: Caller, registry: Registry, max_steps: int) 
                 tools[name] = None
         if name in unknown:
             findings.add(at, unknown[name])
-    if large:
-        await asyncio.to_thread(_check_arguments, plan, tools, findings)
-    else:
-        _check_arguments(plan, tools, findings)
+    await aside(large, _check_arguments, steps, tools, findings)
     findings.raise_any()
-    return plan
+    return plan, tuple(sorted({tool.full_name if tool else name for name, tool in tools.items()}))
 
 
-def tool_names(plan: Plan) -> Iterator[tuple[Location, str]]:
-    for step in plan.steps.values():
+def _tool_names(steps: list[Step]) -> Iterator[tuple[Location, str]]:
+    for step in steps:
         yield ("steps", step.id, "tool"), step.tool
         if step.undo:
             yield ("steps", step.id, "undo", "tool"), step.undo.tool
 
 
-def _check_arguments(plan: Plan, tools: dict[str, Tool | None], findings: Findings) -> None:
-    for step in plan.steps.values():
+def _check_arguments(steps: list[Step], tools: dict[str, Tool | None], findings: Findings) -> None:
+    for step in steps:
         tool = tools.get(step.tool)
         if tool and isinstance(step.args, (Constant, Mapping)):
             _check_step(step, tool, findings)

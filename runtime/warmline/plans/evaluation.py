@@ -3,27 +3,42 @@
 from __future__ import annotations
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from warmline import paths, values
-from warmline.errors import BadReference
+from warmline.errors import BadReference, NotFound, Unavailable
 from warmline.plans.run import Run
 from warmline.references import Absent, Constant, Reference, Sequence, Template, references
+from warmline.results.handles import Results
 from warmline.values import Json, Object
 
 
 class Evaluator:
     """Evaluates for one run. A step's value that is JSON in a string is parsed once, however many read it."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, results: Results) -> None:
         self.run = run
+        self.stored: dict[str, Json] = {}
+        self._results = results
+        self._fetching = asyncio.Lock()
         self.unquoted: dict[str, tuple[str, Json]] = {}
 
     async def evaluate(self, template: Template, names: Object) -> Json:
         """`names` gives `item` and its like. Raises `BadReference`, or `Absent` for a skipped step."""
         if isinstance(template, Constant):
             return template.value
+        if self.run.plan.handles:
+            await self._fetch(template)
         return await _Scope(self, names).resolve(template)
+
+    async def _fetch(self, template: Template) -> None:
+        async with self._fetching:
+            for reference in references(template):
+                if reference.stored and reference.source not in self.stored:
+                    with suppress(NotFound):  # It was missing at the start too, and has a `default`.
+                        value = await self._results.get(self.run.caller.namespace, reference.source)
+                        self.stored[reference.source] = value
 
     async def output(self) -> tuple[Json, BadReference | None]:
         """The run's output, null wherever it cannot be filled in, and the first path that found nothing.
@@ -32,7 +47,9 @@ class Evaluator:
         """
         run = self.run
         if run.plan.output is None:
-            return {node.id: node.value for node in run.nodes.values() if node.status == "succeeded"}, None
+            return run.values(), None
+        with suppress(Unavailable):
+            await self._fetch(run.plan.output)
         scope = _LenientScope(self, {})
         return await scope.resolve(run.plan.output), next(iter(scope.faults), None)
 
@@ -49,7 +66,7 @@ class _Scope:
         return template.resolve(self)
 
     def read(self, reference: Reference) -> Json:
-        value, path = self._source(reference.source), reference.path
+        value, path = self._source(reference), reference.path
         if path is None:
             return value
         if isinstance(value, str) and not path.parses_itself:
@@ -62,7 +79,12 @@ class _Scope:
             )
         return found
 
-    def _source(self, name: str) -> Json:
+    def _source(self, reference: Reference) -> Json:
+        name = reference.source
+        if reference.stored:
+            if name not in self.evaluator.stored:
+                raise Absent(name)
+            return self.evaluator.stored[name]
         if name in self.names:
             return self.names[name]
         if name == "inputs":
@@ -82,7 +104,7 @@ class _Scope:
         if not joins and (reference.path is None or reference.path.is_lookup):
             return False
         try:
-            return values.is_large(self._source(reference.source))
+            return values.is_large(self._source(reference))
         except Absent:
             return False
 

@@ -16,7 +16,7 @@ from warmline.errors import InvalidPlan, TooLarge, did_you_mean
 from warmline.references import Location, Template
 from warmline.values import Json, Object
 
-OnError = Literal["continue", "abort"]
+OnError = Literal["continue", "abort", "rollback"]
 
 _RESERVED = frozenset({"inputs", "item"})
 _RESERVED_IN_UNDO = _RESERVED | {"args", "result"}
@@ -69,13 +69,18 @@ class Plan:
     inputs: Object
     on_error: OnError
     output: Template | None
+    handles: dict[str, bool]
+    """The stored results that it reads, and whether it has no `default` for each."""
+    text: Json
+    """As it was written."""
 
 
 class Findings:
-    """Everything wrong with a plan, gathered so that its author can mend it in one go."""
+    """What parsing finds: the handles, and all that is wrong, so that it can be mended in one go."""
 
     def __init__(self) -> None:
         self.problems: list[tuple[Location, str]] = []
+        self.handles: dict[str, bool] = {}
 
     def add(self, at: Location, message: str) -> None:
         self.problems.append((at, message))
@@ -99,7 +104,7 @@ def parse(text: Json, max_steps: int, findings: Findings) -> Plan:
     written = text.get("steps") if isinstance(text, dict) else None
     if not isinstance(written, dict):
         findings.add(("steps",), "A plan is a mapping whose `steps` maps each step's id to {tool, args}.")
-        return Plan({}, {}, "continue", None)
+        return Plan({}, {}, "continue", None, {}, text)
     if len(written) > max_steps:
         raise TooLarge(f"The plan has {len(written):,} steps, over limits.steps ({max_steps:,}). Split it.")
     head = _bind(_PlanText, text | {"steps": {}}, (), findings) or _PlanText(steps=None)
@@ -108,7 +113,7 @@ def parse(text: Json, max_steps: int, findings: Findings) -> Plan:
     output = _template(head.output, ("output",), findings)
     _sources(output, {"inputs"}, written, findings)
     _find_cycles(steps, findings)
-    return Plan(steps, head.inputs, head.on_error, output)
+    return Plan(steps, head.inputs, head.on_error, output, findings.handles, text)
 
 
 def _bind(kind: Any, text: Json, at: Location, findings: Findings) -> Any:
@@ -185,7 +190,8 @@ def _sources(template: Template | None, reserved: Any, names: Object, findings: 
     found = []
     for reference in references.references(template):
         if reference.stored:
-            findings.add(reference.at, "There is no such handle.")
+            needed = findings.handles.get(reference.source) or reference.default is None
+            findings.handles[reference.source] = needed
         elif reference.source not in reserved:
             found += _known(reference.source, reference.at, names, findings)
     return found

@@ -1,34 +1,36 @@
-"""Carries out one run's commands, and tells the scheduler what came of them."""
+"""Drives one run: carries out the scheduler's commands, then any rollback, and journals what happens."""
 
 from __future__ import annotations
 
 import asyncio
 import time
 from collections.abc import Callable, Hashable
+from contextlib import suppress
+from functools import partial
 
 import structlog
 
-from warmline import paths
-from warmline.dispatch.call import Call
 from warmline.dispatch.dispatcher import Dispatcher
-from warmline.errors import BadReference, Cancelled, Internal, InvalidArgs, OutcomeUnknown, WarmlineError
-from warmline.plans.evaluation import Evaluator, is_true
+from warmline.errors import Cancelled, Unavailable
+from warmline.plans.evaluation import Evaluator
+from warmline.plans.journal import Journal
+from warmline.plans.performer import Performer
 from warmline.plans.plan import Step
-from warmline.plans.run import Node, Run, RunStatus
+from warmline.plans.rollback import Rollback
+from warmline.plans.run import Intent, Node, Run, RunStatus, Undoing
 from warmline.plans.scheduler import (
     Began,
     CancelAsked,
     Changed,
-    Ended,
     Event,
     Expanded,
     Finish,
+    Halted,
     Scheduler,
-    Sending,
     Start,
     Stop,
 )
-from warmline.references import Absent
+from warmline.results.handles import Results
 from warmline.values import Object
 
 _log = structlog.get_logger()
@@ -37,117 +39,153 @@ _log = structlog.get_logger()
 class Runner:
     """Owns the run's tasks. It goes on whether or not anyone waits for it."""
 
-    def __init__(self, run: Run, dispatcher: Dispatcher, max_steps: int) -> None:
+    def __init__(
+        self, run: Run, journal: Journal, dispatcher: Dispatcher, results: Results, max_steps: int
+    ) -> None:
         self.run = run
+        self.journal = journal
         self.watchers: set[Callable[[Object], None]] = set()
         self._loop = asyncio.get_running_loop()
         self.finished: asyncio.Future[None] = self._loop.create_future()
-        """Wait with `asyncio.wait`: never cancel it."""
-        self._dispatcher = dispatcher
+        """Resolves when the run has ended or been let go. Wait with `asyncio.wait`: never cancel it."""
+        self._registry = dispatcher.registry
         self._scheduler = Scheduler(run, self._lane, max_steps)
-        self._evaluator = Evaluator(run)
+        self._evaluator = Evaluator(run, results)
+        self._performer = Performer(run, dispatcher, self._evaluator)
         self._tasks: dict[Node | None, asyncio.Task[None]] = {}
+        self._paused = False
 
     def start(self) -> None:
-        self._feed(Began(time.time()))
+        if self.run.head.rolling_back:
+            self._tasks[None] = self._loop.create_task(self._conclude("running"))
+        else:
+            self._feed(Began(time.time()))
 
     def cancel(self) -> None:
         """Start nothing more, and interrupt all but the writes already sent."""
-        self._feed(CancelAsked(time.time()))
+        head = self.run.head
+        if not head.rolling_back:
+            self._feed(CancelAsked(time.time()))
+        elif head.status == "running":
+            head.halted = "cancel"
+            self.journal.note_head()
+
+    async def pause(self) -> None:
+        """Start nothing more, and return when the calls in flight have ended. The run stays `running`."""
+        self._paused = True
+        while tasks := [task for task in self._tasks.values() if not task.done()]:
+            await asyncio.wait(tasks)
+
+    async def let_go(self) -> None:
+        """Record what is known and stop at once, as a crash would. The next daemon carries on."""
+        self._paused = True
+        with suppress(Unavailable):
+            await self.journal.sync()
+        self.journal.close()
+        for task in self._tasks.values():
+            task.cancel()
+        await self.pause()
+        if self.run.head.status == "running":
+            self.run.warning = Unavailable("The daemon is stopping. The next one carries the run on.").brief()
+        self._finish()
 
     def _feed(self, event: Event) -> None:
+        if self.journal.closed.done():
+            return
         for command in self._scheduler.handle(event):
             match command:
                 case Changed(node=node, status=status):
-                    if self.watchers:
-                        self._announce({"step": node.id, "status": status, "at": event.at})
-                case Start(node=node):
+                    # That a read has started need not be known after a crash: it just starts again.
+                    if status != "running":
+                        self.journal.note(node)
+                    self._announce(node.id, status, event.at)
+                case Start(node=node) if not self._paused:
                     self._tasks[node] = self._loop.create_task(self._step(node))
                 case Stop(node=node):
                     # A task cancelled before its first turn would never run, and so never report.
                     self._loop.call_soon(self._interrupt, node)
+                case Halted():
+                    self.journal.note_head()
                 case Finish(status=status):
-                    self._tasks[None] = self._loop.create_task(self._finish(status))
+                    self._tasks[None] = self._loop.create_task(self._conclude(status))
 
-    def _announce(self, event: Object) -> None:
-        for watcher in list(self.watchers):
-            watcher({"run": self.run.id, **event})
+    def _announce(self, step: str | None, status: str, at: float) -> None:
+        if self.watchers:
+            event = {"run": self.run.id, "status": status, "at": at} | (
+                {} if step is None else {"step": step}
+            )
+            for watcher in self.watchers:
+                self.journal.then(partial(watcher, event))
 
     def _interrupt(self, node: Node) -> None:
-        if node in self._tasks and not node.sent:
+        if node in self._tasks and node.intent is None:
             self._tasks[node].cancel()
 
     def _lane(self, step: Step) -> tuple[Hashable, int]:
-        registry = self._dispatcher.registry
-        tool = registry.known(step.tool, self.run.caller)
-        if tool is None:
-            return step.tool.partition("__")[0], 64
-        return tool.server, registry.sources[tool.server].server.concurrency
+        return self._registry.lane(step.tool)
 
     async def _step(self, node: Node) -> None:
-        step = node.step
-        call = Call(self.run.caller, step.tool, {}, self.run.session, step.timeout, step.retry, step.fresh)
-        try:
-            event = await self._perform(node, call)
-        except Absent as absent:
-            event = Ended(time.time(), node, "skipped", reason=f"it needs the value of '{absent}'")
-        except (asyncio.CancelledError, Cancelled):
-            # Only `_interrupt` cancels this task, and this is the report that it asks for.
-            event = Ended(time.time(), node, "cancelled", attempts=call.attempts)
-        except Exception as error:
-            event = self._failure(node, error, call.attempts)
+        event = await self._performer.step(node, partial(self._record_write, node))
         del self._tasks[node]
         self._feed(event)
+        if isinstance(event, Expanded) and node.items is not None:
+            self.journal.note(node, expanded=True)
 
-    async def _perform(self, node: Node, call: Call) -> Event:
-        step, evaluate = node.step, self._evaluator.evaluate
-        names = {"item": node.item} if node.parent else {}
-        asks_when = step.when_per_item == (node.parent is not None)
-        if step.when and asks_when and not is_true(await evaluate(step.when, names)):
-            return Ended(time.time(), node, "skipped", reason="its `when` is false")
-        if step.for_each and node.parent is None:
-            items = paths.unquote(await evaluate(step.for_each, names))
-            if not isinstance(items, list):
-                raise BadReference(f"`for_each` needs a list and got {paths.outline(items)}. Add a `path`.")
-            return Expanded(time.time(), node, items)
-        call.args = await evaluate(step.args, names)
-        if not isinstance(call.args, dict):
-            raise InvalidArgs(f"`args` must be an object, and is {paths.outline(call.args)}.")
-        call.before_write = lambda _: self._before_write(node, call)
-        outcome = await self._dispatcher.call(call)
-        result = outcome.result
-        return Ended(
-            time.time(),
-            node,
-            "succeeded",
-            result.value,
-            warning=result.warning,
-            cached=outcome.cached,
-            attempts=call.attempts,
-        )
-
-    async def _before_write(self, node: Node, call: Call) -> None:
-        if self.run.halted:
+    async def _record_write(self, node: Node, intent: Intent) -> None:
+        if self.run.head.halted and node.intent is None:
             raise Cancelled("The run was stopped.")
-        self._feed(Sending(time.time(), node))
+        node.intent = intent
+        self.journal.note(node)
+        await self.journal.sync()
 
-    def _failure(self, node: Node, error: Exception, attempts: int) -> Ended:
-        if not isinstance(error, WarmlineError):
-            _log.error("step failed unexpectedly", run=self.run.id, step=node.id, exc_info=error)
-            error = (OutcomeUnknown if node.sent else Internal)(
-                "An unexpected fault. The log has the details."
-            )
-        unknown = isinstance(error, OutcomeUnknown)
-        return Ended(
-            time.time(), node, "unknown" if unknown else "failed", error=error.brief(), attempts=attempts
-        )
-
-    async def _finish(self, status: RunStatus) -> None:
-        run = self.run
+    async def _conclude(self, status: RunStatus) -> None:
+        run, head = self.run, self.run.head
+        if head.halted == "abort" and run.plan.on_error == "rollback" and not head.rolling_back:
+            head.rolling_back = True
+            self.journal.note_head()
+        if head.rolling_back:
+            status = await self._roll_back()
+        if status == "running":
+            return
         run.output, fault = await self._evaluator.output()
-        run.error = run.error or (fault.brief() if fault else None)
-        run.status, run.ended = status, time.time()
-        _log.info("run ended", run=run.id, status=status, seconds=round(run.ended - run.started, 3))
-        self._announce({"status": status, "at": run.ended})
-        self.watchers.clear()
-        self.finished.set_result(None)
+        head.error = head.error or run.first_error() or (fault.brief() if fault else None)
+        head.status, head.ended = status, time.time()
+        self.journal.note_head()
+        self._announce(None, status, head.ended)
+        try:
+            await self.journal.sync()
+        except Unavailable as error:
+            # Its writes are done. An error in place of the report would have them repeated.
+            run.warning = Unavailable(f"The run's end is not recorded yet. {error.message}").brief()
+        _log.info("run ended", run=run.id, status=status, seconds=round(head.ended - head.started, 3))
+        self._finish()
+
+    async def _roll_back(self) -> RunStatus:
+        rollback = Rollback(self.run)
+        for node in rollback:
+            if self._paused:
+                return "running"
+            if self.run.head.halted == "cancel" and node.undoing is None:
+                break
+            node.undoing = await self._performer.undo(node, partial(self._record_undo, node))
+            if self.journal.closed.done():
+                return "running"
+            if node.undoing.status in ("succeeded", "unknown"):
+                node.status = "undone" if node.undoing.status == "succeeded" else "unknown"
+                self._announce(node.id, node.status, time.time())
+            self.journal.note(node)
+        for node in self.run.nodes.values():
+            if node.items and node.status != (status := node.gather()):
+                node.status = status
+                self.journal.note(node)
+                self._announce(node.id, status, time.time())
+        return rollback.verdict()
+
+    async def _record_undo(self, node: Node, intent: Intent) -> None:
+        node.undoing = Undoing("running", intent)
+        self.journal.note(node)
+        await self.journal.sync()
+
+    def _finish(self) -> None:
+        if not self.finished.done():
+            self.finished.set_result(None)

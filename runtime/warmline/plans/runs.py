@@ -1,77 +1,255 @@
-"""All runs, by namespace and id."""
+"""All runs: those that this daemon is driving, and those that rest in the store."""
 
 from __future__ import annotations
 
 import asyncio
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from math import inf
+
+import structlog
 
 from warmline import values
 from warmline.caller import Caller
 from warmline.config.settings import Settings
 from warmline.dispatch.dispatcher import Dispatcher
-from warmline.errors import Conflict, NotFound
+from warmline.effort import Tasks, aside
+from warmline.errors import Conflict, Denied, NotFound, WarmlineError
+from warmline.plans import records
 from warmline.plans.admission import admit
-from warmline.plans.run import Run
+from warmline.plans.journal import Journal
+from warmline.plans.plan import Plan
+from warmline.plans.revision import Revision, Verdict
+from warmline.plans.run import KIND, Head, Run
 from warmline.plans.runner import Runner
+from warmline.results.handles import Results
+from warmline.store.base import CheckFailed, Commit, Entry, Leased, Partition, Store
 from warmline.values import Json, Object
 
-KEPT = 1000
-"""Finished runs that are remembered."""
+_POLL = 0.05
+_PAGE = 500
+
+_log = structlog.get_logger()
 
 
 class Runs:
-    def __init__(self, dispatcher: Dispatcher, settings: Callable[[], Settings]) -> None:
+    """Whoever holds a run's lease drives it. Methods raise `NotFound`, and `Denied` past a caller's grant."""
+
+    def __init__(
+        self, dispatcher: Dispatcher, store: Store, results: Results, settings: Callable[[], Settings]
+    ) -> None:
         self._dispatcher = dispatcher
+        self._store = store
+        self._results = results
         self._settings = settings
-        self._runners: dict[tuple[str, str], Runner] = {}
-        self._active: set[Runner] = set()
+        self._runners: dict[Partition, Runner] = {}
+        self._tasks = Tasks()
 
     async def start(
         self, caller: Caller, text: Json, inputs: Object, run_id: str | None, session: str | None
-    ) -> Runner:
+    ) -> Runner | Run:
         """Start a run, or find the one that this id already names."""
-        key = caller.namespace, run_id or uuid.uuid4().hex
-        fingerprint = values.digest([text, inputs, session])
-        max_steps = self._settings().limits.steps
-        if key not in self._runners:
-            plan = await admit(text, caller, self._dispatcher.registry, max_steps)
-            if key not in self._runners:
-                run = Run(key[1], caller, plan, plan.inputs | inputs, session, fingerprint, time.time())
-                self._runners[key] = runner = Runner(run, self._dispatcher, max_steps)
-                self._active.add(runner)
-                runner.finished.add_done_callback(lambda _: self._retire(runner))
-                runner.start()
-        if self._runners[key].run.fingerprint != fingerprint:
-            raise Conflict(f"Run '{key[1]}' has another plan, inputs or session. Choose a new id.")
-        return self._runners[key]
+        asked = [text, inputs, session]
+        fingerprint = await aside(values.is_large(asked), values.digest, asked)
+        try:
+            plan, tools = await admit(text, caller, self._dispatcher.registry, self._settings().limits.steps)
+            head = Head(fingerprint, tools, time.time(), "running")
+            run = Run(run_id or uuid.uuid4().hex, caller, plan, plan.inputs | inputs, session, head)
+            await self._hold(plan, run.partition)
+            return await self._tasks.finish(self._create(run))
+        except WarmlineError as refusal:
+            # A run that exists is the answer, even if its plan would be refused today.
+            if run_id is None:
+                raise
+            try:
+                found = await self.find(caller, run_id)
+            except NotFound:
+                raise refusal from None
+        if _run_of(found).head.fingerprint != fingerprint:
+            raise Conflict(f"Run '{run_id}' has another plan, inputs or session. Choose a new id.")
+        return found
 
-    def find(self, caller: Caller, run_id: str) -> Runner:
-        runner = self._runners.get((caller.namespace, run_id))
-        if runner is None:
-            raise NotFound(f"There is no run '{run_id}' in namespace '{caller.namespace}'.")
+    async def find(self, caller: Caller, run_id: str) -> Runner | Run:
+        partition = Partition(KIND, caller.namespace, run_id)
+        found = self._runners.get(partition) or await records.load(partition, self._store, self._results)
+        _check_grant(caller, _run_of(found).head)
+        return self._runners.get(partition, found)
+
+    async def report(self, found: Runner | Run, wait: float, *, with_values: bool = False) -> Object:
+        """The run's report after waiting that long for its end. All that it says is durable."""
+        deadline = time.monotonic() + wait
+        while isinstance(found, Run) and found.head.status == "running" and time.monotonic() < deadline:
+            await asyncio.sleep(_POLL)  # It is between two holders.
+            found = await self.find(found.caller, found.id)
+        if isinstance(found, Run):
+            return await aside(len(found.nodes) > 1000, found.report, values=with_values)
+        if wait and not found.finished.done():
+            await asyncio.wait([found.finished], timeout=None if wait == inf else deadline - time.monotonic())
+        if found.run.head.status != "running":
+            await asyncio.wait([found.finished])  # Its end may still be on the way to the disk.
+            return await self.report(found.run, 0, with_values=with_values)
+        report = found.run.report(values=with_values)
+        if not found.finished.done():
+            await found.journal.sync()
+        return report
+
+    async def summaries(self, caller: Caller, status: str | None, offset: int, limit: int) -> Object:
+        """A page of `runs.list`. An offset counts the runs passed over too."""
+        found: list[Object] = []
+        while entries := await self._store.partitions(KIND, caller.namespace, offset=offset, limit=_PAGE):
+            for entry in entries:
+                head = records.read_head(entry.head.value) if entry.head else None
+                if head and status in (None, head.status) and all(map(caller.may_use, head.tools)):
+                    if len(found) == min(limit, 1000):
+                        return {"runs": found, "next": offset}
+                    found.append(head.summary(entry.partition.name))
+                offset += 1
+        return {"runs": found}
+
+    async def resume(
+        self,
+        caller: Caller,
+        run_id: str,
+        steps: Object,
+        redo: Sequence[str],
+        repeat: Sequence[str],
+        verdicts: Mapping[str, Verdict],
+    ) -> Runner:
+        async def revise(revision: Revision) -> None:
+            run, plan = revision.run, revision.run.plan
+            if revision.settle(verdicts) and not (steps or redo or repeat):
+                # Going forward would redo all that the interrupted rollback has undone.
+                revision.roll_back(run.head.back_to)
+                return
+            if steps:
+                text = plan.text | {"steps": plan.text["steps"] | steps}
+                registry, max_steps = self._dispatcher.registry, self._settings().limits.steps
+                plan, tools = await admit(text, run.caller, registry, max_steps, only=steps)
+                run.head.tools = tuple(sorted({*run.head.tools, *tools}))
+                _check_grant(caller, run.head)
+                await self._hold(plan, run.partition)
+            revision.resume(plan, redo, repeat)
+
+        return await self._reopen(caller, run_id, revise)
+
+    async def roll_back(
+        self, caller: Caller, run_id: str, to: str | None, verdicts: Mapping[str, Verdict]
+    ) -> Runner:
+        async def revise(revision: Revision) -> None:
+            revision.settle(verdicts)
+            revision.roll_back(to)
+
+        return await self._reopen(caller, run_id, revise)
+
+    async def recover(self) -> None:
+        """Carry on every run whose daemon is gone. One that cannot be read does not hold up the others."""
+
+        async def revise(revision: Revision) -> None:
+            revision.recover()
+            for intent in revision.in_doubt:
+                self._dispatcher.distrust(intent.tool)
+            _log.info("run recovered", run=revision.run.id, in_flight=len(revision.in_doubt))
+
+        for partition in await self._store.orphans(KIND):
+            try:
+                await self._tasks.finish(self._take_over(partition, revise))
+            except WarmlineError as error:
+                _log.warning("cannot recover a run yet", run=partition.name, error=error.message)
+
+    async def expire(self, entry: Entry, before: float) -> bool:
+        """Drop a run that ended before then. One that needs attention waits for it."""
+        head = records.read_head(entry.head.value) if entry.head else None
+        if head and (head.status in ("running", "needs_attention") or (head.ended or 0) >= before):
+            return False
+        with suppress(Leased, CheckFailed):
+            unchanged = {"head": entry.head.version if entry.head else 0}
+            await self._store.commit(Commit(entry.partition, drop=True, claim=True, versions=unchanged))
+            return True
+        return False
+
+    async def drain(self, patience: float) -> None:
+        """Let runs go on for that long, then only their calls in flight. The next daemon does the rest."""
+        if self._runners:
+            await asyncio.wait([runner.finished for runner in self._runners.values()], timeout=patience)
+        await asyncio.gather(*(runner.pause() for runner in self._runners.values()))
+        await self.close()
+
+    async def close(self) -> None:
+        await self._tasks.wait()
+        await asyncio.gather(*(runner.let_go() for runner in self._runners.values()))
+
+    async def _hold(self, plan: Plan, holder: Partition) -> None:
+        for handle, needed in plan.handles.items():
+            try:
+                await self._results.hold(holder.namespace, handle, holder)
+            except NotFound:
+                if needed:
+                    raise
+
+    async def _create(self, run: Run) -> Runner:
+        puts = {
+            "head": values.encode(run.head),
+            "start": await aside(len(run.nodes) > 1000, records.start_of, run),
+        }
+        commit = Commit(
+            run.partition, puts, versions={"head": 0}, claim=True, durable=False, stamp=run.head.started
+        )
+        return self._launch(run, Journal(run, await self._store.commit(commit), self._store, self._results))
+
+    async def _reopen(
+        self, caller: Caller, run_id: str, revise: Callable[[Revision], Awaitable[None]]
+    ) -> Runner:
+        partition = Partition(KIND, caller.namespace, run_id)
+        [record] = await self._store.get(partition, ["head"])
+        if record is None:
+            raise records.not_found(partition)
+        head = records.read_head(record.value)
+        _check_grant(caller, head)
+        with suppress(Leased, CheckFailed):
+            if head.status != "running":
+                return await self._tasks.finish(self._take_over(partition, revise, record.version))
+        raise Conflict(f"Run '{run_id}' is running. Wait for its end, or cancel it.")
+
+    async def _take_over(
+        self, partition: Partition, revise: Callable[[Revision], Awaitable[None]], version: int | None = None
+    ) -> Runner:
+        """The lease is claimed last, with a check that nothing changed, so a refusal leaves all as it was."""
+        length = await self._store.length(partition, records.LOG)
+        [head] = await self._store.get(partition, ["head"])
+        revision = Revision(await records.load(partition, self._store, self._results))
+        run, plan = revision.run, revision.run.plan
+        await revise(revision)
+        puts = {"head": values.encode(run.head)} | (
+            {} if run.plan is plan else {"start": records.start_of(run)}
+        )
+        batch = records.Batch(states=[records.state_of(node, run) for node in revision.changed])
+        for state in batch.states:
+            state.value = None if state.handle else state.value
+        commit = Commit(partition, puts, {records.LOG: [values.encode(batch)]}, claim=True)
+        commit.versions, commit.lengths = (
+            {"head": version or (head.version if head else 0)},
+            {records.LOG: length},
+        )
+        return self._launch(run, Journal(run, await self._store.commit(commit), self._store, self._results))
+
+    def _launch(self, run: Run, journal: Journal) -> Runner:
+        runner = Runner(run, journal, self._dispatcher, self._results, self._settings().limits.steps)
+        self._runners[run.partition] = runner
+        journal.closed.add_done_callback(lambda _: self._retire(runner))
+        runner.start()
         return runner
 
-    def summaries(self, caller: Caller, status: str | None) -> list[Object]:
-        runs = (runner.run for key, runner in reversed(self._runners.items()) if key[0] == caller.namespace)
-        return [run.summary() for run in runs if status in (None, run.status)]
-
-    async def drain(self) -> None:
-        while self._active:
-            await asyncio.wait([runner.finished for runner in self._active])
-
-    def cancel_all(self) -> None:
-        for runner in self._active:
-            runner.cancel()
-
     def _retire(self, runner: Runner) -> None:
-        self._active.discard(runner)
-        if len(self._runners) - len(self._active) > KEPT:
-            del self._runners[next(key for key, old in self._runners.items() if old not in self._active)]
+        if self._runners.get(runner.run.partition) is runner:
+            del self._runners[runner.run.partition]
 
 
-async def wait_for(runner: Runner, seconds: float) -> None:
-    if seconds and not runner.finished.done():
-        await asyncio.wait([runner.finished], timeout=None if seconds == inf else seconds)
+def _run_of(found: Runner | Run) -> Run:
+    return found.run if isinstance(found, Runner) else found
+
+
+def _check_grant(caller: Caller, head: Head) -> None:
+    if not all(map(caller.may_use, head.tools)):
+        raise Denied("This run uses tools that your grant does not cover. Use a token that covers them all.")

@@ -12,12 +12,14 @@ from typing import Literal, TypeAlias
 
 from warmline.errors import TooLarge
 from warmline.plans.plan import Step
-from warmline.plans.run import Node, Run, RunStatus, StepStatus
+from warmline.plans.run import Node, Run, RunStatus, StepStatus, blame
 from warmline.values import Json, Object
 
 
 @dataclass(slots=True)
 class Began:
+    """The run starts, or goes on from the state that its steps are in."""
+
     at: float
 
 
@@ -28,14 +30,6 @@ class Expanded:
     at: float
     node: Node
     items: list[Json]
-
-
-@dataclass(slots=True)
-class Sending:
-    """A step's write is about to be sent."""
-
-    at: float
-    node: Node
 
 
 @dataclass(slots=True)
@@ -77,14 +71,19 @@ class Changed:
 
 
 @dataclass(slots=True)
+class Halted:
+    """The run's head now says that no further step may start."""
+
+
+@dataclass(slots=True)
 class Finish:
     """Nothing is running and nothing more will."""
 
     status: RunStatus
 
 
-Event: TypeAlias = Began | Expanded | Sending | Ended | CancelAsked
-Command: TypeAlias = Start | Stop | Changed | Finish
+Event: TypeAlias = Began | Expanded | Ended | CancelAsked
+Command: TypeAlias = Start | Stop | Changed | Halted | Finish
 Lanes: TypeAlias = Callable[[Step], tuple[Hashable, int]]
 """A step's lane, and how many of that lane's steps may run at once: a slow server holds up no other."""
 
@@ -93,7 +92,7 @@ class Scheduler:
     def __init__(self, run: Run, lanes: Lanes, max_steps: int) -> None:
         self._run = run
         self._lanes = lanes
-        self._room = max_steps - len(run.nodes)
+        self._room = max_steps - sum(1 for _ in run.every_node())
         self._dependants: dict[str, list[Node]] = defaultdict(list)
         self._waiting: dict[Node, int] = {}
         """For a pending step, its inputs still to end; for an expanded one, its items."""
@@ -110,8 +109,6 @@ class Scheduler:
         match event:
             case Ended():
                 self._on_ended(event)
-            case Sending(node=node):
-                node.sent = True
             case Expanded(node=node, items=items):
                 self._on_expanded(node, items)
             case Began():
@@ -133,7 +130,7 @@ class Scheduler:
                 self._dependants[name].append(node)
         for node in self._run.nodes.values():
             if not node.step.waits_for:
-                self._offer(node)
+                self._consider(node)
 
     def _on_ended(self, event: Ended) -> None:
         node = event.node
@@ -144,13 +141,15 @@ class Scheduler:
             event.reason,
         )
         node.cached, node.attempts = event.cached, event.attempts
+        if event.status not in ("succeeded", "unknown"):
+            node.intent = None
         self._end(node, event.status)
         if event.status in ("failed", "unknown"):
             self._on_failure(node)
         self._vacate(node)
 
     def _on_expanded(self, node: Node, items: list[Json]) -> None:
-        if self._run.halted:
+        if self._run.head.halted:
             self._on_ended(Ended(self._now, node, "cancelled"))
         elif len(items) > self._room:
             error = TooLarge(
@@ -159,33 +158,42 @@ class Scheduler:
             self._on_ended(Ended(self._now, node, "failed", error=error.brief()))
         else:
             self._room -= len(items)
-            node.items = [Node(f"{node.id}[{n}]", node.step, node, item) for n, item in enumerate(items)]
-            self._waiting[node] = len(items)
+            node.expand(items)
             self._vacate(node)
-            for item in node.items:
-                self._offer(item)
-            if not items:
-                self._gather(node)
+            self._offer_items(node)
 
     def _on_failure(self, node: Node) -> None:
-        if self._run.error is None and node.error:
-            self._run.error = node.error | {"message": f"Step '{node.id}': {node.error['message']}"}
+        head = self._run.head
+        if head.error is None and node.error:
+            head.error = blame(node, node.error)
         if self._run.plan.on_error != "continue":
             self._halt("abort")
 
     def _halt(self, why: Literal["abort", "cancel"]) -> None:
-        if self._run.halted or self._finished:
+        if self._run.head.halted or self._finished:
             return
-        self._run.halted = why
-        self._ready.clear()
-        for node in self._run.every_node():
-            if node.status == "pending":
-                self._end(node, "cancelled")
-            elif node.status == "running" and node in self._active and not node.sent:
-                self._commands.append(Stop(node))
+        self._run.head.halted = why
+        self._commands.append(Halted())
+        self._commands += [Stop(node) for node in self._active if node.intent is None]
+        queues, self._ready = self._ready, {}
+        for queue in queues.values():
+            for node in queue:
+                self._offer(node)
+
+    def _offer_items(self, node: Node) -> None:
+        node.status = "running"
+        left = [item for item in node.items or () if not item.is_over]
+        self._waiting[node] = len(left)
+        for item in left:
+            self._offer(item)
+        if not left:
+            self._end(node, node.gather())
 
     def _offer(self, node: Node) -> None:
-        """The step's inputs have all ended: start it, or queue it in its lane."""
+        """Start the step, or queue it in its lane. A halted run still learns the fate of what it has sent."""
+        if self._run.head.halted and node.intent is None:
+            self._end(node, "cancelled")
+            return
         lane, width = self._lanes(node.step)
         if self._busy[lane] < width:
             self._start(node, lane)
@@ -205,7 +213,8 @@ class Scheduler:
             self._start(queue.popleft(), lane)
 
     def _end(self, node: Node, status: StepStatus) -> None:
-        node.status = status
+        self._run.turns += 1
+        node.status, node.turn = status, self._run.turns
         node.ended = self._now if node.started is not None else None
         self._commands.append(Changed(node, status))
         self._over.append(node)
@@ -216,11 +225,20 @@ class Scheduler:
             if self._waiting[other]:
                 continue
             if node.parent:
-                self._gather(other)
-            elif other.status == "pending":
+                self._end(other, other.gather())
+            else:
                 self._consider(other)
 
     def _consider(self, node: Node) -> None:
+        """All that the step waits for has ended."""
+        if node.is_over:
+            self._over.append(node)
+        elif node.intent or (node.items is None and self._run.head.halted):
+            self._offer(node)
+        elif not self._skip(node):
+            (self._offer if node.items is None else self._offer_items)(node)
+
+    def _skip(self, node: Node) -> bool:
         nodes = self._run.nodes
         obstacle = next(
             (nodes[name] for name in node.step.waits_for if not nodes[name].lets_others_run), None
@@ -231,30 +249,14 @@ class Scheduler:
         elif lacking:
             node.reason = f"it needs the value of '{lacking}', which was skipped"
         else:
-            self._offer(node)
-            return
+            return False
         self._end(node, "skipped")
-
-    def _gather(self, node: Node) -> None:
-        """All of a step's items have ended, and with them the step."""
-        items = node.items or []
-        node.attempts = sum(item.attempts for item in items)
-        for status in ("unknown", "failed", "cancelled"):
-            if hit := [item for item in items if item.status == status]:
-                if error := hit[0].error:
-                    lead = f"{len(hit)} of {len(items)} items are {status}, first {hit[0].id}"
-                    node.error = error | {"message": f"{lead}: {error['message']}"}
-                self._end(node, hit[0].status)
-                return
-        done = [item for item in items if item.status == "succeeded"]
-        node.value = [item.value for item in done]
-        node.cached = bool(done) and all(item.cached for item in done)
-        self._end(node, "succeeded")
+        return True
 
     def _verdict(self) -> RunStatus:
         statuses = {node.status for node in self._run.nodes.values()}
         if "unknown" in statuses:
             return "needs_attention"
-        if self._run.halted == "cancel" and "cancelled" in statuses:
+        if self._run.head.halted == "cancel" and "cancelled" in statuses:
             return "cancelled"
-        return "failed" if "failed" in statuses else "succeeded"
+        return "failed" if statuses & {"failed", "cancelled"} else "succeeded"

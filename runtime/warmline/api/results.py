@@ -1,0 +1,27 @@
+"""Reading stored results."""
+
+from __future__ import annotations
+
+from warmline.api.method import Client, Limit, Name, Offset, Params
+from warmline.paths import Path
+from warmline.results.view import View
+from warmline.values import Object
+
+
+class GetResult(Params):
+    handle: Name
+    path: str | None = None
+    offset: Offset | None = None
+    limit: Limit | None = None
+    max_tokens: Limit | None = None
+
+
+async def get_result(client: Client, params: GetResult) -> Object:
+    """A stored value, or the part at `path`. `offset` and `limit` page a list or a string."""
+    view = view_of(params.path, params.max_tokens)
+    value = await client.services.results.get(client.caller.namespace, params.handle)
+    return await view.page(value, params.offset, params.limit)
+
+
+def view_of(select: str | None, max_tokens: int | None) -> View:
+    return View(None if select is None else Path.parse(select), max_tokens)

@@ -1,0 +1,89 @@
+"""What the dispatcher keeps across restarts: tool lists, and the results of tools with a `cache_version`.
+
+Both only save time, so a store that fails is a miss and never an error.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import structlog
+
+from warmline import values
+from warmline.config.settings import Server
+from warmline.dispatch.call import Call, Result
+from warmline.dispatch.tool import Tool
+from warmline.effort import aside
+from warmline.errors import Unavailable
+from warmline.store.base import Commit, Entry, Partition, Store
+from warmline.values import Json, Object
+
+RESULTS, SCHEMAS = "memo", "schemas"
+_PAGE = 500
+
+_log = structlog.get_logger()
+
+
+class Archive:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def definitions(self, name: str, server: Server) -> list[Object] | None:
+        """What the server last listed, if it was reached in the same way then."""
+        kept = await self._read(Partition(SCHEMAS, "", name))
+        return kept["tools"] if kept and kept["server"] == _identity(server) else None
+
+    async def keep_definitions(self, name: str, server: Server, definitions: list[Object]) -> None:
+        await self._write(
+            Partition(SCHEMAS, "", name), name, {"server": _identity(server), "tools": definitions}
+        )
+
+    async def result(self, tool: Tool, call: Call) -> Result | None:
+        raw = await self._read(_place(tool, call))
+        return None if raw is None else Result(raw)
+
+    async def keep_result(self, tool: Tool, call: Call, result: Result) -> None:
+        await self._write(_place(tool, call), tool.full_name, result.raw)
+
+    async def clear(self, doomed: Callable[[str], bool]) -> int:
+        """Drop the results of the tools with those full names, and say how many."""
+        dropped = kept = 0
+        while entries := await self._store.partitions(RESULTS, offset=kept, limit=_PAGE):
+            for entry in entries:
+                if entry.head is None or doomed(entry.head.value.decode()):
+                    dropped += await self.expire(entry)
+                else:
+                    kept += 1
+        return dropped
+
+    async def expire(self, entry: Entry) -> bool:
+        await self._store.commit(Commit(entry.partition, drop=True))
+        return True
+
+    async def _read(self, partition: Partition) -> Json:
+        with suppress(Unavailable):
+            [record] = await self._store.get(partition, ["value"])
+            if record:
+                return await aside(len(record.value) > values.LARGE, values.decode, record.value)
+        return None
+
+    async def _write(self, partition: Partition, owner: str, value: Json) -> None:
+        puts = {"head": owner.encode(), "value": await aside(values.is_large(value), values.encode, value)}
+        try:
+            await self._store.commit(Commit(partition, puts, stamp=time.time(), durable=False))
+        except Unavailable as error:
+            _log.warning("cannot keep for the next start", what=owner, error=error.message)
+
+
+def _identity(server: Server) -> str:
+    return values.digest(
+        [server.url, server.headers, server.command, server.python, server.args, server.env, str(server.cwd)]
+    )
+
+
+def _place(tool: Tool, call: Call) -> Partition:
+    schemas = [tool.input_schema, tool.definition.get("outputSchema")]
+    name = values.digest([tool.full_name, tool.policy.cache_version, schemas, call.args])
+    return Partition(RESULTS, call.caller.namespace, name)

@@ -1,0 +1,103 @@
+"""Values stored once in a namespace, and named by handles.
+
+A handle is a hash of the value with a checksum, so one that is gone can be told from one that never was.
+"""
+
+from __future__ import annotations
+
+import re
+import time
+from base64 import b32encode
+from contextlib import suppress
+from hashlib import blake2b
+
+from warmline import values
+from warmline.effort import aside
+from warmline.errors import NotFound
+from warmline.store.base import CheckFailed, Commit, Entry, Partition, Store
+from warmline.values import Json
+
+KIND = "result"
+HANDLE = re.compile(r"\br_[a-z2-7]{19}\b")
+_HOLD = "hold/"
+
+
+class Results:
+    """A result's partition has `head` and `value`, written once; `used`, written by each use; and holds."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def put(self, namespace: str, value: Json, holder: Partition | None = None) -> str:
+        """Store the value durably, or renew it. It is kept at least as long as the `holder` exists."""
+        handle, data = await aside(values.is_large(value), _name, namespace, value)
+        partition = Partition(KIND, namespace, handle)
+        if not await self._renew(partition, holder):
+            puts = {"head": values.encode({"size": len(data)}), "value": data, **_use(holder)}
+            await self._store.commit(Commit(partition, puts, stamp=time.time()))
+        return handle
+
+    async def get(self, namespace: str, handle: str) -> Json:
+        """Raises `NotFound`."""
+        [record] = await self._store.get(Partition(KIND, namespace, handle), ["value"])
+        if record is None:
+            raise _missing(namespace, handle)
+        return await aside(len(record.value) > values.LARGE, values.decode, record.value)
+
+    async def hold(self, namespace: str, handle: str, holder: Partition) -> None:
+        """Keep the result as long as the holder exists. Raises `NotFound`."""
+        if not await self._renew(Partition(KIND, namespace, handle), holder):
+            raise _missing(namespace, handle)
+
+    async def expire(self, entry: Entry) -> bool:
+        """Drop a result that is past its retention, unless it is held or has just been used.
+
+        A hold is never released: it lapses with its holder, so a crash cannot leave one behind.
+        """
+        partition = entry.partition
+        [used] = await self._store.get(partition, ["used"])
+        if used and values.decode(used.value) > entry.stamp:
+            return False
+        for hold in (await self._store.scan(partition, _HOLD)).values():
+            if (await self._store.get(Partition(*values.decode(hold.value)), ["head"]))[0]:
+                return False
+        with suppress(CheckFailed):
+            await self._store.commit(
+                Commit(partition, drop=True, versions={"used": used.version if used else 0})
+            )
+            return True
+        return False
+
+    async def _renew(self, partition: Partition, holder: Partition | None) -> bool:
+        [head] = await self._store.get(partition, ["head"])
+        if head:
+            with suppress(CheckFailed):
+                puts = _use(holder)
+                await self._store.commit(
+                    Commit(partition, puts, versions={"head": head.version}, stamp=time.time())
+                )
+                return True
+        return False
+
+
+def _use(holder: Partition | None) -> dict[str, bytes]:
+    hold = {_HOLD + values.digest(holder): values.encode(holder)} if holder else {}
+    return {"used": values.encode(time.time()), **hold}
+
+
+def _name(namespace: str, value: Json) -> tuple[str, bytes]:
+    data = values.encode(value)
+    body = b32encode(blake2b(data, digest_size=10).digest()).decode().lower()
+    return f"r_{body}{_checksum(namespace, body)}", data
+
+
+def _checksum(namespace: str, body: str) -> str:
+    return b32encode(blake2b(values.encode([namespace, body]), digest_size=5).digest()).decode().lower()[:3]
+
+
+def _missing(namespace: str, handle: str) -> NotFound:
+    if HANDLE.fullmatch(handle) and handle[-3:] == _checksum(namespace, handle[2:-3]):
+        return NotFound(f"The result {handle} has expired. Call the tool again, or raise retention.results.")
+    return NotFound(
+        f"There is no result '{handle[:80]}' in namespace '{namespace}'. Copy the handle exactly."
+    )
