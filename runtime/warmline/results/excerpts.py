@@ -16,12 +16,16 @@ _Span: TypeAlias = tuple[int, int]
 
 # A line, or as much of a long line as ends at a sentence, or else at a word.
 _PASSAGE = re.compile(
-    r"\S(?:[^\n]{0,160}(?=\n|\Z)|[^\n]{20,160}?(?:[.!?;](?= )|[\u3002\uff01\uff1f])|[^\n]{40,160}(?= )|[^\n]{0,160})"
+    r"\S(?:[^\n]{0,160}(?=\n|\Z)|[^\n]{20,160}?(?:[.!?;](?= )|[\u3002\uff01\uff1f])"
+    r"|[^\n]{40,160}(?= )|[^\n]{0,160})"
 )
 _TROUBLE = re.compile(
-    r"\b(?:error|fatal|panic|fail(?:ed|ure)?|traceback|critical|denied)\b|(?:Error|Exception)\b|ERR\b|ERROR|F[AI]{2}L"
-    r"|\b(?:FATAL|CRITICAL|PANIC|Fatal|Failed|Traceback)\b"
+    r"(?:Error|Exception|ERROR|ERR|FAIL(?:ED|URE)?|FATAL|CRITICAL|Traceback)\b|\b(?:error|fatal|panic)[:\]\[\"]"
+    r"|=(?:error|fatal)\b"
 )
+# These also turn up in ordinary prose.
+_MAYBE_TROUBLE = re.compile(r"\b(?:error|[Ff]atal|[Ff]ail(?:ed|ure)|denied|WARN(?:ING)?)\b")
+_BARE_ID = re.compile(r"\W*id\W+\S+", re.IGNORECASE)
 _TROUBLE_STEMS = (
     "rror",
     "ERR",
@@ -37,8 +41,9 @@ _TROUBLE_STEMS = (
 )
 _DIGITS = re.compile(r"\d+")
 _MOST_SUSPECTS = 2000
-_TAIL, _ERROR, _IDENTIFIER = 1.0, 0.1, 0.2
-_SCANNED = 200_000
+_ERROR, _IDENTIFIER, _TAIL, _MAYBE_ERROR = 0.1, 0.2, 1.0, 1.5
+_LEAST_REACH, _MOST_REACH = 1 << 12, 1 << 18
+_LEAST_PART = 16
 
 
 class Excerpts:
@@ -46,11 +51,14 @@ class Excerpts:
 
     def __init__(self, text: str) -> None:
         self._text = text
-        self._spans = _by_rank(text)
+        self._by_reach: dict[int, list[_Span]] = {}
 
     def within(self, max_tokens: int) -> str:
         """Passages in their order, with a mark for each gap, in at most `max_tokens`."""
-        spans = self._spans[:max_tokens]
+        reach = _reach(max_tokens)
+        if reach not in self._by_reach:
+            self._by_reach[reach] = _by_rank(self._text, reach)
+        spans = self._by_reach[reach][:max_tokens]
         taken = largest(len(spans), lambda taken: fits(self._join(spans[:taken]), max_tokens))
         chosen = spans[:taken]
         if taken < len(spans):
@@ -59,7 +67,8 @@ class Excerpts:
             part = largest(
                 len(stops), lambda n: fits(self._join([*chosen, (start, stops[n - 1])]), max_tokens)
             )
-            chosen += [(start, stops[part - 1])] if part else []
+            if part and (not chosen or stops[part - 1] - start >= _LEAST_PART):
+                chosen.append((start, stops[part - 1]))
         return self._join(chosen) if chosen else CUT
 
     def _stops(self, start: int, end: int) -> list[int]:
@@ -80,20 +89,30 @@ class Excerpts:
         if size < 80 and not self._text[start:end].strip():
             return self._text[start:end]
         mark = f"[{CUT}{size} chars]" if size > 1000 else CUT
-        return f" {mark}\n" if self._text[start : start + 1] == "\n" else f"{mark} "
+        return f" {mark}\n" if self._text.find("\n", start, end) >= 0 else f"{mark} "
 
 
-def _by_rank(text: str) -> list[_Span]:
-    head = [match.span() for match in takewhile(lambda m: m.start() < _SCANNED, _PASSAGE.finditer(text))]
+def _reach(max_tokens: int) -> int:
+    """How many characters are read closely at each end: a power of two, so that like budgets share it."""
+    wanted = max(_LEAST_REACH, min(32 * max_tokens, _MOST_REACH), 4 * max_tokens)
+    return 1 << (wanted - 1).bit_length()
+
+
+def _by_rank(text: str, reach: int) -> list[_Span]:
+    head = [match.span() for match in takewhile(lambda m: m.start() < reach, _PASSAGE.finditer(text))]
     head_end = head[-1][1] if head else 0
-    tail_start = max(head_end, len(text) - _SCANNED)
+    tail_start = max(head_end, len(text) - reach)
     passages = head + [match.span() for match in _PASSAGE.finditer(text, tail_start)]
     ranks = {
         span: min(log2(1 + index), _TAIL + 1.5 * log2(len(passages) - index))
         for index, span in enumerate(passages)
     }
     suspects = sorted([*passages, *_suspects(text, head_end, tail_start)])
-    for first, spans in ((_ERROR, _errors(text, suspects)), (_IDENTIFIER, _introductions(text, head))):
+    for first, spans in (
+        (_ERROR, _errors(text, suspects, _TROUBLE)),
+        (_MAYBE_ERROR, _errors(text, suspects, _MAYBE_TROUBLE)),
+        (_IDENTIFIER, _introductions(text, head)),
+    ):
         for index, span in enumerate(spans):
             rank = first + log2(1 + index) / 2
             ranks[span] = min(rank, ranks.get(span, rank))
@@ -116,19 +135,21 @@ def _suspects(text: str, start: int, end: int) -> list[_Span]:
     return apart
 
 
-def _errors(text: str, spans: list[_Span]) -> Iterator[_Span]:
+def _errors(text: str, spans: list[_Span], sign: re.Pattern[str]) -> Iterator[_Span]:
     """The first of each kind: lines that differ only in their numbers say the same."""
     seen: set[str] = set()
     for start, end in spans:
-        if _TROUBLE.search(text, start, end) and (kind := _DIGITS.sub("", text[start:end])) not in seen:
+        if sign.search(text, start, end) and (kind := _DIGITS.sub("", text[start:end])) not in seen:
             seen.add(kind)
             yield start, end
 
 
 def _introductions(text: str, spans: list[_Span]) -> Iterator[_Span]:
     seen: set[str] = set()
-    for start, end in spans:
+    for index, (start, end) in enumerate(spans):
         found = salience.identifiers(text[start:end])
         if not seen.issuperset(found):
             seen.update(found)
+            if index and _BARE_ID.fullmatch(text, start, end):
+                yield spans[index - 1]  # What it is the id of.
             yield start, end

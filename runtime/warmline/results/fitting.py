@@ -7,6 +7,8 @@ from collections.abc import Callable
 CUT = "…"
 """Every mark that a preview adds holds this character."""
 
+_FIRST_TRY = 64
+
 
 def largest(most: int, fits: Callable[[int], bool]) -> int:
     """A large count in 1..most that fits, or 0.
@@ -14,9 +16,10 @@ def largest(most: int, fits: Callable[[int], bool]) -> int:
     More detail can cost less, when it takes the place of a mark, so the count may not be the very
     largest. Unless it is 0, it has been tried.
     """
-    if most and fits(most):
-        return most
-    low, high = 0, most
+    # Upwards, since a try costs as much as it draws.
+    low, high = 0, min(most, _FIRST_TRY)
+    while low < most and fits(high):
+        low, high = high, min(most, 2 * high)
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (middle, high) if fits(middle) else (low, middle)

@@ -27,6 +27,7 @@ _REQUIRED = {"text": "text", "image": "data", "audio": "data", "resource_link": 
 _DEPTH = 200
 _MOST_LAYERS = 3
 _LEAST_BLOCK = 40
+_MOST_CUT_BLOCKS = 20
 
 
 def prune(value: Json, max_tokens: int) -> Json:
@@ -54,7 +55,7 @@ def prune_blocks(blocks: list[Json], max_tokens: int) -> list[Json]:
     if _blocks_fit(blocks, max_tokens):
         return blocks
     shorten = _Shortener()
-    kept = blocks[: max(1, max_tokens // _LEAST_BLOCK)]
+    kept = _first_blocks(blocks, max_tokens)
     mark = [_text(f"{CUT}{len(blocks)} blocks in all")] if len(kept) < len(blocks) else []
 
     def share(allowance: int) -> list[Json]:
@@ -77,6 +78,20 @@ def prune_blocks(blocks: list[Json], max_tokens: int) -> list[Json]:
 
     allowance = largest(max_tokens, lambda allowance: _blocks_fit(draw(allowance), max_tokens))
     return draw(allowance) if allowance else mark if fits(mark, max_tokens) else []
+
+
+def _first_blocks(blocks: list[Json], max_tokens: int) -> list[Json]:
+    """As many as leave each a share of the budget that is worth reading, and one at least."""
+    share = max(_LEAST_BLOCK, max_tokens // _MOST_CUT_BLOCKS)
+    room = max_tokens - _LEAST_BLOCK // 2  # For the mark.
+    for index, block in enumerate(blocks):
+        if _is_media(block):
+            room -= _LEAST_BLOCK
+        else:
+            room -= estimate_value(block) if fits(block, share) else share
+        if room < 0:
+            return blocks[: max(1, index)]
+    return blocks
 
 
 def _prune(value: Json, max_tokens: int) -> Json:
@@ -118,10 +133,9 @@ class _Shortener:
         if room < 1:
             return CUT
         if isinstance(data, str):
-            data = self(data, room)
-        elif not fits(data, room):
-            data = structure.preview(data, room, self)
-        text = prefix + as_text(data)
+            text = prefix + self(data, room)
+        else:
+            text = prefix + as_text(data if fits(data, room) else structure.preview(data, room, self))
         # Pieces can merge where the two meet, and cost more than they did apart.
         return text if fits(text, max_tokens) else self._as_text(prefix, data, max_tokens - 1)
 

@@ -28,6 +28,7 @@ _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _URL = re.compile(r"(?:[a-z][a-z+]{1,12}://|git@)\S*")
 _OPAQUE = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)(?:[A-Za-z0-9+]{20,}|[A-Za-z0-9+/]{12,}=+)")
 _HASH = re.compile(r"[0-9a-f]{32,}")
+_TERSE = re.compile(r"[A-Z]{2,8}|\d{4}-\d\d-\d\d")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:")
 _RUNS = re.compile(r"[\w./:@-]{4,}", re.ASCII)
 _CODE = re.compile(r"[A-Za-z][-_]?\d|\d[A-Za-z]{1,8}\d|\w/[\w.-]+/\w|\w@\w|[a-z]\.[a-z]{2,4}$|\d{4}\.\d{4}")
@@ -39,12 +40,12 @@ def rank(key: str, value: Json) -> float:
     if value is None or value in ("", [], {}):
         return NOISE
     if isinstance(value, (dict, list)):
-        return min(_rank_key(key), STATE)
+        return NAME if _is_code(key) else min(_rank_key(key), STATE)
     if isinstance(value, bool):
         return SHORT + (0.5 if value else 1)
     if isinstance(value, str):
         return _rank_text(key, value)
-    return _rank_key(key) + (value == 0)
+    return _rank_key(key) + (0 if value else 1)
 
 
 def identifiers(line: str) -> list[str]:
@@ -65,7 +66,8 @@ def _rank_text(key: str, text: str) -> float:
         return SHORT + 2
     if _HASH.fullmatch(text):
         return _rank_key(key)  # Dear, and says nothing of what it identifies.
-    return min(_rank_key(key), STATE if _RUNS.fullmatch(text) and _is_code(text) else SHORT)
+    is_code = _TERSE.fullmatch(text) or (_RUNS.fullmatch(text) and _is_code(text))
+    return min(_rank_key(key), STATE if is_code else SHORT)
 
 
 def _is_code(run: str) -> bool:

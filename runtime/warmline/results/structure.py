@@ -123,7 +123,9 @@ def _members(node: _Node, rank: float) -> Iterator[tuple[float, _Node]]:
     value, shape, depth = node.value, node.shape, node.depth + 1
     if isinstance(value, list):
         for index, member in enumerate(value):
-            yield rank + log2(1 + index), _Node(member, shape, node, index, depth)
+            # A plain member costs little more than the mark that would stand for it.
+            later = log2(1 + index) / (1 if isinstance(member, (dict, list)) else 2)
+            yield rank + later, _Node(member, shape, node, index, depth)
     elif is_map(value):
         for index, (key, member) in enumerate(value.items()):
             yield rank + log2(1 + index), _Node(member, shape.member(None), node, key, depth)

@@ -38,7 +38,9 @@ _FOLLOWERS = (
     "u:abcdegilmnprst v:aeio w:aehinos x:pt y:eops z:e"
 )
 _ODD_PAIRS = re.compile("|".join(f"{rule[0]}(?=[^{rule[2:]}])" for rule in _FOLLOWERS.split()))
-_SYNTAX = re.compile(r""""?[\]}]{0,2},[{\[]?"|"?:[{\[]{0,2}"|"[\]}]{0,2}[:,]|://|([-=*#._/])\1{1,7}""")
+_SYNTAX = re.compile(
+    r""""?[\]}]{0,2},[{\[]?"|"?:[{\[]{0,2}"|"[\]}]{0,2}[:,]|://|\[\]|\{\}|([-=*#._/])\1{1,7}"""
+)
 
 # Tokens a character, in ordinary text, for the blocks that vocabularies cover: (first, last, cost).
 _SCRIPTS = (
@@ -60,13 +62,13 @@ _SCRIPTS = (
     (0x1EA0, 0x1EF9, 1.0),  # Vietnamese
     (0x2010, 0x2026, 1.0),  # Dashes, quotes, the ellipsis
     (0x3000, 0x3011, 1.0),  # CJK punctuation
-    (0x3041, 0x30FF, 1.0),  # Kana
+    (0x3041, 0x30FF, 1.1),  # Kana
     (0xFF01, 0xFF1F, 1.0),  # Full-width punctuation
 )
 # National standards list their everyday characters first: (codec, first row, last row, cost).
 _EVERYDAY = (
-    ("gb2312", 0xB0, 0xD7, 1.05),
-    ("euc_kr", 0xB0, 0xC8, 1.05),
+    ("gb2312", 0xB0, 0xD7, 1.2),
+    ("euc_kr", 0xB0, 0xC8, 1.2),
     ("euc_jp", 0xB0, 0xCF, 1.5),
     ("big5", 0xA4, 0xC5, 1.8),
 )
