@@ -57,7 +57,7 @@ def assert_same_paths(preview, original):
             assert_same_paths(shown, member)
         assert len(preview) == len(original) or f"…{len(original)} items" in preview[-1]
     elif preview != original:
-        assert "…" in preview or json.loads(preview) == json.loads(original) or preview == original.strip()
+        assert "…" in preview or json.loads(preview) == json.loads(original)
 
 
 @pytest.mark.parametrize("seed", range(60))

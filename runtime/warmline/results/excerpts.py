@@ -81,7 +81,8 @@ class Excerpts:
         for start, end in sorted(spans):
             parts += [self._gap(at, start), self._text[start:end]]
             at = end
-        return "".join(parts) + self._gap(at, len(self._text)).rstrip()
+        last = self._gap(at, len(self._text))
+        return "".join(parts) + (last.rstrip() or last)
 
     def _gap(self, start: int, end: int) -> str:
         """Space as it is; otherwise a mark, which tells the size of a gap that is worth the tokens."""
