@@ -48,7 +48,9 @@ def shop(tmp_path):
 @pytest.fixture
 def wl(serve, shop):
     """A connection to a daemon whose one server is the shop."""
-    return serve(shop=shop.server())
+    line = serve(shop=shop.server())
+    line.ask("tools.list")  # Waits for the server, so that a short timeout measures only the call.
+    return line
 
 
 @pytest.fixture

@@ -69,6 +69,7 @@ def test_write_that_timed_out_keeps_reads_fresh_until_its_reply_comes(wl, shop):
 
 def test_quarantine_ends_by_itself(serve, shop):
     wl = serve({"memo": {"quarantine": "100ms"}}, shop=shop.server())
+    wl.ask("tools.list")
     wl.refused("tools.call", tool="shop__put", args={"value": 1, "gate": "never"}, timeout="50ms")
     assert until(lambda: wl.call("shop__get")["cached"], "the quarantine to pass")
 

@@ -32,6 +32,7 @@ def test_each_dialect_is_honoured_and_a_broken_schema_costs_only_its_validation(
         "circular": {"$ref": "#"},
         "dialect": {"$schema": "urn:example:mine"},
         "text": "object",
+        "infinite": {"description": "\ud800", "properties": {"a": {"maximum": float("inf")}}},
     }
     wl = serve(q=quirky.server(tools=[*(tool(*item) for item in (sound | broken).items()), 7, {"name": 7}]))
     for name, good, bad in [

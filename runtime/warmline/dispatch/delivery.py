@@ -74,6 +74,8 @@ class Delivery:
             if self._on_doubt and call.before_write:
                 hook, call.before_write = call.before_write, None
                 await hook(tool)
+                if asyncio.get_running_loop().time() >= self._deadline:
+                    raise Timeout("Recording it took all its time.")  # Sent now, it could only end unknown.
             on_doubt = self._doubt if self._on_doubt else None
             raw = await connection.call(
                 "tools/call", params, self._deadline, progress=call.progress, on_doubt=on_doubt
