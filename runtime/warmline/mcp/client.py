@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import json
 from collections.abc import Callable
 from contextlib import suppress
 
+from warmline import values
 from warmline.errors import TooLarge, Unavailable, WarmlineError
 from warmline.mcp import protocol
-from warmline.rpc.peer import Handler, Id, Peer, RemoteError
+from warmline.rpc.peer import Handler, Id, Peer, RemoteError, UnreadableReply
 from warmline.values import Json, Object
 from warmline.version import __version__
 
@@ -91,7 +93,10 @@ class McpClient(Handler):
         cursors: set[str] = set()
         barren = 0
         for _ in range(MAX_PAGES):
-            page = await self.call(method, params)
+            try:
+                page = await self.call(method, params)
+            except UnreadableReply as error:
+                page = _mended(error)
             if not isinstance(page, dict) or not isinstance(page.get(field), list):
                 raise Unavailable(f"its answer to {method} has no '{field}' list")
             known = len(items)
@@ -163,3 +168,12 @@ class McpClient(Handler):
         self.version = version
         capabilities = answer.get("capabilities")
         self.capabilities = capabilities if isinstance(capabilities, dict) else {}
+
+
+def _mended(error: UnreadableReply) -> Json:
+    """A list with null for NaN and Infinity, and `?` for lone surrogates: one tool must not cost them all."""
+    try:
+        lenient = json.loads(error.raw, parse_constant=lambda _: None)["result"]
+        return values.decode(json.dumps(lenient, ensure_ascii=False).encode(errors="replace"))
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise error from None

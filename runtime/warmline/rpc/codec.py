@@ -28,6 +28,8 @@ class Envelope:
     is_request: bool = False
     succeeded: bool = False
     """It is a reply that carries a result, with no sign of a failure."""
+    data: bytes = b""
+    """The whole message, if it is at hand."""
 
 
 class Codec(Protocol):

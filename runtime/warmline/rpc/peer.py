@@ -39,10 +39,11 @@ class Lost(Unavailable):
 class UnreadableReply(WarmlineError):
     """A reply came, but `cause` kept it from being read."""
 
-    def __init__(self, cause: WarmlineError, *, succeeded: bool) -> None:
+    def __init__(self, cause: WarmlineError, *, succeeded: bool, data: bytes = b"") -> None:
         super().__init__(cause.message)
         self.cause = cause
         self.succeeded = succeeded
+        self.raw = data
 
 
 class Channel(Protocol):
@@ -169,7 +170,7 @@ class Peer:
         elif envelope.is_request:
             self._answer(envelope.id, "error", error.to_wire())
         else:
-            self.fail(envelope.id, UnreadableReply(error, succeeded=envelope.succeeded))
+            self.fail(envelope.id, UnreadableReply(error, succeeded=envelope.succeeded, data=envelope.data))
 
     def fail(self, request_id: Id | None, error: WarmlineError) -> None:
         """End one of our requests with an error."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -181,7 +182,10 @@ class Wire(asyncio.Protocol):
             self._pump()
 
     def _reject(self, error: WarmlineError, head: bytes, tail: bytes) -> None:
-        self._peer.reject(error, self.codec.salvage(head, tail), head[:EDGE])
+        envelope = self.codec.salvage(head, tail)
+        self._peer.reject(
+            error, envelope if isinstance(error, TooLarge) else replace(envelope, data=head), head[:EDGE]
+        )
 
     def _too_large(self) -> TooLarge:
         return TooLarge(f"A message is over {self._limit:,} bytes. Make it smaller, or raise limits.message.")
