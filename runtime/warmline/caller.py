@@ -10,6 +10,9 @@ from warmline.values import matches
 request_number: ContextVar[int] = ContextVar("request_number", default=0)
 """Ties log lines to the request that caused them. Zero is the daemon's own work."""
 
+CALLS_OTHERS = frozenset({"warmline__call", "warmline__run_plan"})
+CONDUITS = CALLS_OTHERS | {"warmline__search_tools", "warmline__read_result"}
+
 
 @dataclass(frozen=True, slots=True)
 class Caller:
@@ -24,3 +27,15 @@ class Caller:
 
     def may_use(self, full_name: str) -> bool:
         return self.tools is None or matches(full_name, self.tools)
+
+    def may_call(self, full_name: str) -> bool:
+        """As `may_use`, but also the tools that give nothing beyond the caller's own grant."""
+        return self.tools is None or full_name in CONDUITS or matches(full_name, self.tools)
+
+    def may_use_server(self, server: str) -> bool:
+        """Whether the grant covers all that the server has or may come to have, as `server__*` does."""
+        return self.tools is None or any(g.endswith("*") and matches(f"{server}__", (g,)) for g in self.tools)
+
+    def covers(self, globs: tuple[str, ...]) -> bool:
+        """Whether this grant is certainly as wide as that one."""
+        return self.tools is None or "*" in self.tools or set(globs) <= set(self.tools)

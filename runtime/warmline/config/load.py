@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from warmline.config import servers
+from warmline.config import listening, servers
 from warmline.config.binding import Binding, Problem, describe, listing
 from warmline.config.documents import Document, read_document
 from warmline.config.outline import KeyPath
@@ -97,9 +97,18 @@ def _bind_settings(written: Json, binding: Binding) -> Settings | None:
         return None
     # Stand-ins until `locate` has its say, so that a problem with either hides no other.
     given: Object = (written or {}) | {"state_dir": ".", "socket": "."}
+    if given.get("http", {}) is None:
+        given["http"] = {}  # Its presence turns the listener on.
     settings = binding.bind(Settings, given)
     if settings is None:
         return None
+    if settings.http:
+        _report(listening.check_http(settings.http), ("http",), binding)
+        for index, entry in enumerate(given["http"].get("tokens") or () if settings.http.tokens else ()):
+            if entry.get("tools", ()) is None:
+                binding.report(
+                    ("http", "tokens", index, "tools"), "List some globs, or write [] for no tools."
+                )
     for name, server in settings.servers.items():
         _check_server(name, server, given["servers"][name], binding)
     return settings

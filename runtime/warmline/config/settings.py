@@ -93,6 +93,31 @@ class LogSettings(Section, frozen=True, kw_only=True):
     backups: Annotated[int, Meta(ge=1, le=100)] = 3
 
 
+class Token(Section, frozen=True, kw_only=True):
+    token: str
+    namespace: str = "default"
+    tools: tuple[str, ...] | None = None
+    admin: bool = False
+
+
+class Tls(Section, frozen=True, kw_only=True):
+    cert: Path
+    key: Path | None = None
+
+
+class Http(Section, frozen=True, kw_only=True):
+    listen: str = "127.0.0.1:7420"
+    auth: Literal["token", "none"] = "token"
+    tokens: tuple[Token, ...] | None = None
+    hosts: tuple[str, ...] = ()
+    origins: tuple[str, ...] = ()
+    tls: Tls | None = None
+
+
+class GatewaySettings(Section, frozen=True, kw_only=True):
+    expose: Literal["all", "search"] = "all"
+
+
 class Settings(Section, frozen=True, kw_only=True):
     state_dir: Path
     socket: Path
@@ -101,6 +126,8 @@ class Settings(Section, frozen=True, kw_only=True):
     limits: Limits = Limits()
     retention: Retention = Retention()
     log: LogSettings = LogSettings()
+    http: Http | None = None
+    gateway: GatewaySettings = GatewaySettings()
     servers: dict[str, Server] = {}
 
 

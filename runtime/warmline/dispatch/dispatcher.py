@@ -82,6 +82,8 @@ class Dispatcher:
 
     def _begin(self, tool: Tool, call: Call, now: float) -> Outcome | Coroutine[Any, Any, Outcome]:
         tool.validate(call.args)
+        if tool.perform:
+            return tool.perform(call)
         policy = tool.policy
         deadline = now + (call.timeout or policy.timeout)
         if not policy.lifetime:

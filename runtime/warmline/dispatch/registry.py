@@ -32,6 +32,10 @@ class Registry:
         self._archive = archive
         self._state_dir = state_dir
         self._tools: dict[str, Tool] = {}
+        self.own: list[Tool] = []
+        """Warmline's own tools."""
+        self.listeners: set[Callable[[str, str, Object], None]] = set()
+        """Each hears `(server, method, params)` of servers' notifications, and of changes to their tools."""
         self._configured: set[str] = set()
         self._watches: dict[str, list[Watch]] = {}
         self._closing: set[asyncio.Task[None]] = set()
@@ -73,6 +77,14 @@ class Registry:
         self._rewatch(name, ())
         return self._in_background(source.close(self.drain))
 
+    def register(self, tool: Tool) -> None:
+        self.own.append(tool)
+        self._tools[tool.name] = tool
+
+    def announce(self, server: str, method: str, params: Object) -> None:
+        for listener in list(self.listeners):
+            listener(server, method, params)
+
     async def close(self) -> None:
         self.drain = 0
         for name in list(self.sources):
@@ -82,7 +94,7 @@ class Registry:
     def known(self, name: str, caller: Caller) -> Tool | None:
         """The tool, if it can be told without waiting. Raises `Denied`."""
         tool = self._tools.get(name)
-        if tool is None or not self.sources[tool.server].is_current:
+        if tool is None or not (tool.perform or self.sources[tool.server].is_current):
             return None
         return _granted(tool, caller)
 
@@ -92,7 +104,7 @@ class Registry:
 
     def check_grant(self, name: str, caller: Caller) -> None:
         tool = self._tools.get(name)
-        if not caller.may_use(tool.full_name if tool else name):
+        if not caller.may_call(tool.full_name if tool else name):
             raise _denial(name)
 
     def lane(self, name: str) -> tuple[str, int]:
@@ -121,7 +133,7 @@ class Registry:
         for source in list(self.sources.values()):
             await source.described()
         listed = (tool for source in self.sources.values() for tool in source.tools.values())
-        return [tool for tool in listed if caller.may_use(tool.full_name)]
+        return [tool for tool in (*listed, *self.own) if caller.may_use(tool.full_name)]
 
     def replace_tools(self, gone: list[Tool], new: list[Tool]) -> None:
         for tool in gone:
@@ -131,6 +143,8 @@ class Registry:
             self._tools[tool.name] = self._tools[tool.full_name] = tool
         if gone:
             self._memo.drop(set(gone).__contains__)
+        if gone or new:
+            self.announce((gone or new)[0].server, "notifications/tools/list_changed", {})
 
     def drop_results(self, doomed: Callable[[Tool], bool]) -> int:
         return self._memo.drop(doomed)
@@ -150,7 +164,7 @@ class Registry:
 
 
 def _granted(tool: Tool, caller: Caller) -> Tool:
-    if not caller.may_use(tool.full_name):
+    if not caller.may_call(tool.full_name):
         raise _denial(tool.name)
     return tool
 

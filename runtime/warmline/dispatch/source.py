@@ -36,6 +36,8 @@ class Catalog(Protocol):
 
     def drop_results(self, doomed: Callable[[Tool], bool]) -> object: ...
 
+    def announce(self, server: str, method: str, params: Object) -> None: ...
+
 
 class Source:
     def __init__(
@@ -45,6 +47,7 @@ class Source:
         self.server = server
         self.pool = Pool(name, server, surroundings, self)
         self.tools: dict[str, Tool] = {}
+        self.capabilities: Object = {}
         self.listed = False
         self.relisting: asyncio.Task[None] | None = None
         """Set while `tools` is known to be out of date."""
@@ -117,6 +120,10 @@ class Source:
 
     async def on_first_connection(self, connection: Connection) -> None:
         await self._list(connection)
+        self.capabilities = connection.client.capabilities
+        for kind in ("prompts", "resources"):
+            if kind in self.capabilities and self._catalog:
+                self._catalog.announce(self.name, f"notifications/{kind}/list_changed", {})
 
     def on_connection_lost(self) -> None:
         if self._catalog:
@@ -129,6 +136,8 @@ class Source:
             self._stale_on = connection
             if not (self.relisting or self._pause):
                 self._start_relisting()
+        elif self._catalog:
+            self._catalog.announce(self.name, method, params)
 
     def _start_relisting(self) -> None:
         connection, self._stale_on, self._pause = self._stale_on, None, None

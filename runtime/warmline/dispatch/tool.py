@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from functools import cached_property
 from hashlib import blake2b
+
+from typing import TYPE_CHECKING, Any
 
 import jsonschema_rs
 import structlog
@@ -17,6 +19,9 @@ from warmline.dispatch.effects import Policy, settle
 from warmline.errors import InvalidArgs, InvalidRequest
 from warmline.mcp.protocol import POLICY, WRAPPED
 from warmline.values import Json, Object
+
+if TYPE_CHECKING:
+    from warmline.dispatch.call import Call, Outcome
 
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 _LONGEST_NAME, _KEPT = 64, 55
@@ -38,13 +43,16 @@ def may_belong(name: str, server: str) -> bool:
 
 
 class Tool:
-    def __init__(self, server: str, definition: Object, policy: Policy) -> None:
+    perform: Callable[[Call], Coroutine[Any, Any, Outcome]] | None = None
+    """Set on a tool of Warmline's own, which has no server to go to."""
+
+    def __init__(self, server: str, definition: Object, policy: Policy, name: str | None = None) -> None:
         self.server = server
         self.definition = definition
         """As the server listed it."""
         self.policy = policy
         self.own_name: str = definition["name"]
-        self.full_name = f"{server}__{self.own_name}"
+        self.full_name = name or f"{server}__{self.own_name}"
         self.name = legal_name(self.full_name)
 
     @classmethod
