@@ -1,4 +1,5 @@
 import os
+from unittest.mock import ANY
 
 import pytest
 
@@ -59,7 +60,7 @@ def test_nothing_outside_the_root_or_in_a_state_folder_is_touched(files, root):
         files.failure("write", path=path, content="x")
         files.failure("delete", path=path)
     assert "outside the root" in files.failure("write", path="out.md", content="x")
-    assert files.value("delete", path="out.md") == {"path": "out.md"}
+    assert files.value("delete", path="out.md") == {"path": "out.md", "undo": ANY}
     assert all((root / name).read_bytes() == b"one\r\ntwo\nthree" for name in SECRETS)
 
 
@@ -100,6 +101,7 @@ def test_write_replaces_in_one_step_keeps_the_mode_and_makes_folders(files, root
             "path": "a.md",
             "bytes": 4,
             "created": False,
+            "undo": ANY,
         }
         assert before.read() == b"one\r\ntwo\nthree"
     assert (root / "a.md").read_bytes() == "é\r\n".encode() and (

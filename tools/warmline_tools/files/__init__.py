@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import os
 from typing import Annotated, TypedDict
 
 from msgspec import Meta
 
 from warmline_tools import Server, ToolError
 from warmline_tools.files import contents, walk
+from warmline_tools.files.backups import Backups, state_folder
+from warmline_tools.files.changes import Changes
 from warmline_tools.files.root import Root, explained
 from warmline_tools.files.search import Match, Searches
 from warmline_tools.policy import time_limit
@@ -18,20 +19,28 @@ __all__ = ["create_server"]
 
 _MAX_MATCHES = 10_000
 _TTL = "10s"
+_UNDO = {"tool": "restore", "args": {"token": {"$from": "result", "path": "undo"}}}
 
 
 class _Written(TypedDict):
     path: str
     bytes: int
     created: bool
+    undo: str
 
 
 class _Deleted(TypedDict):
     path: str
+    undo: str
+
+
+class _Restored(TypedDict):
+    path: str
 
 
 class _Files:
-    def __init__(self, root: Root, searches: Searches) -> None:
+    def __init__(self, root: Root, searches: Searches, changes: Changes) -> None:
+        self._changes = changes
         self._root = root
         self._searches = searches
 
@@ -98,8 +107,8 @@ class _Files:
             raise ToolError(f"{path!r} names a folder. Give the name of a file.")
         with explained("write", path):
             real, data = self._root.resolve(path), content.encode()
-            created = contents.replace(real, data)
-        return {"path": self._root.relative(real), "bytes": len(data), "created": created}
+            token, created = self._changes.write(real, data)
+        return {"path": self._root.relative(real), "bytes": len(data), "created": created, "undo": token}
 
     def delete(self, path: str) -> _Deleted:
         """Delete one file. Of a symlink, only the link goes.
@@ -109,8 +118,16 @@ class _Files:
         """
         with explained("delete", path):
             real = self._root.resolve(path, follow=False)
-            os.unlink(real)
-        return {"path": self._root.relative(real)}
+            token = self._changes.delete(real)
+        return {"path": self._root.relative(real), "undo": token}
+
+    def restore(self, token: str) -> _Restored:
+        """Undo one write or delete. Fails if the file has changed since; does nothing a second time.
+
+        Args:
+            token: The `undo` in the result of that write or delete.
+        """
+        return {"path": self._changes.restore(token)}
 
 
 def create_server(args: list[str]) -> Server:
@@ -119,10 +136,13 @@ def create_server(args: list[str]) -> Server:
     parser.add_argument("root", nargs="?", default=".")
     parser.add_argument("--timeout", type=time_limit, default=10.0, help="for one grep (default: 10s)")
     options = parser.parse_args(args)
-    files = _Files(Root(options.root, os.environ.get("WARMLINE_STATE_DIR")), Searches(options.timeout))
+    state_dir = state_folder()
+    root = Root(options.root, state_dir)
+    files = _Files(root, Searches(options.timeout), Changes(root, Backups(state_dir, root.path)))
     server = Server("files")
     for read in (files.glob, files.read, files.grep):
         server.tool(read, effect="read", ttl=_TTL)
     for write in (files.write, files.delete):
-        server.tool(write, effect="write")
+        server.tool(write, effect="write", undo=_UNDO)
+    server.tool(files.restore, effect="idempotent")
     return server

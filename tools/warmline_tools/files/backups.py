@@ -1,0 +1,111 @@
+"""The private folder that holds what each change replaced, until it is undone or too old."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import BytesIO
+from pathlib import Path
+from typing import BinaryIO
+
+from warmline.errors import ToolError
+from warmline_tools.files import contents
+
+KEPT_DAYS = 30
+"""Well past the 7 days for which runs are kept by default."""
+
+_SWEEP_EVERY = 3600
+_TOKEN = re.compile(r"[0-9a-f]{32}")
+_PRIVATE = contents.Access(0o600, -1, -1)
+
+
+def state_folder() -> str:
+    """The daemon's state folder or, for a server that runs alone, the user's."""
+    if daemons := os.environ.get("WARMLINE_STATE_DIR"):
+        return daemons
+    users = os.environ.get("XDG_STATE_HOME", "")
+    return os.path.join(users if os.path.isabs(users) else os.path.expanduser("~/.local/state"), "warmline")
+
+
+class Backups:
+    """A token has a record, and may have a copy. Each root has a folder, so a token is good for only one."""
+
+    def __init__(self, state_dir: str, root: str) -> None:
+        self._folder = Path(state_dir, "files-undo", _hash(root)).absolute()
+        self._next_sweep = 0.0
+
+    @contextmanager
+    def locked(self, path: str) -> Iterator[None]:
+        """Keep this server's other threads and processes away from one path."""
+        with self._explained():
+            self._prepare()
+            lock = (self._folder / f"{_hash(path)[:2]}.lock").open("ab")
+        with lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def keep_copy(self, token: str, source: BinaryIO) -> None:
+        with self._explained():
+            contents.create(self.copy(token), source, _PRIVATE)
+
+    def keep_record(self, token: str, record: bytes) -> None:
+        """When this returns, the record and the copy are on the disk."""
+        with self._explained():
+            contents.replace(str(self._folder / token), BytesIO(record), _PRIVATE)
+            contents.sync_folder(str(self._folder))
+
+    def copy(self, token: str) -> str:
+        return str(self._folder / f"{token}.copy")
+
+    def record(self, token: str) -> bytes:
+        """Raises `ToolError` for anything but a token that is still kept."""
+        with suppress(FileNotFoundError):
+            if _TOKEN.fullmatch(token):
+                return (self._folder / token).read_bytes()
+        raise ToolError(
+            f"Nothing is kept under the token {token!r:.80}. Give the `undo` of a write or delete "
+            f"that this server made in the last {KEPT_DAYS} days."
+        )
+
+    def drop_copy(self, token: str) -> None:
+        with suppress(OSError):
+            os.unlink(self.copy(token))
+
+    def leftover(self, folder: str) -> Path:
+        """The mark of a folder that an undo would have removed, had it been empty."""
+        return self._folder / f"{_hash(folder)}.folder"
+
+    def _prepare(self) -> None:
+        if not self._folder.is_dir():
+            for folder in (self._folder.parent.parent, self._folder.parent, self._folder):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for folder in self._folder.parents[:2]:
+                contents.sync_folder(str(folder))
+        if (now := time.time()) >= self._next_sweep:
+            self._next_sweep = now + _SWEEP_EVERY
+            self._sweep(now - KEPT_DAYS * 86400)
+
+    def _sweep(self, before: float) -> None:
+        # Of every root, since one that is no longer served has nobody else to do it.
+        for path in self._folder.parent.glob("*/*"):
+            with suppress(OSError):
+                if path.suffix != ".lock" and path.stat().st_mtime < before:
+                    path.unlink()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise ToolError(
+                f"Cannot keep what an undo needs in {self._folder}: {error.strerror}. Make room, or mend it."
+            ) from error
+
+
+def _hash(path: str) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
