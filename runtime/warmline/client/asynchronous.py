@@ -60,7 +60,8 @@ class AsyncLink:
     async def perform(self, request: Request[T]) -> T:
         outcome = request.parse(await self._exchange(request))
         while isinstance(outcome, Request):
-            outcome = outcome.parse(await self._exchange(outcome))
+            with resend.naming_run(outcome):
+                outcome = outcome.parse(await self._exchange(outcome))
         return outcome
 
     async def follow(self, subscription: Subscription[T]) -> AsyncGenerator[T, None]:

@@ -40,7 +40,8 @@ class BlockingLink:
     def perform(self, request: Request[T]) -> T:
         outcome = request.parse(self._exchange(request))
         while isinstance(outcome, Request):
-            outcome = outcome.parse(self._exchange(outcome))
+            with resend.naming_run(outcome):
+                outcome = outcome.parse(self._exchange(outcome))
         return outcome
 
     def follow(self, subscription: Subscription[T]) -> Generator[T, None, None]:

@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from warmline.client.request import Link, Methods, Request, given, listing, method
+from warmline.client.handles import Results
+from warmline.client.request import Link, Methods, Request, given, listing, method, plain
 from warmline.client.results import CallResult, Changes, Progress, Run, ServerStatus, Status, Tool, read
-from warmline.client.runs import Runs
+from warmline.client.runs import Runs, reporting
 
 _call_result = partial(read, CallResult)
 
@@ -20,6 +21,7 @@ class ClientMethods(Methods[Link]):
     def __init__(self, link: Link) -> None:
         super().__init__(link)
         self.runs: Runs[Link] = Runs(link)
+        self.results: Results[Link] = Results(link)
 
     @method
     def call(
@@ -30,22 +32,32 @@ class ClientMethods(Methods[Link]):
         session: str | None = None,
         timeout: float | str | None = None,
         fresh: bool = False,
+        key: str | None = None,
+        select: str | None = None,
+        max_tokens: int | None = None,
         on_progress: Callable[[Progress], object] | None = None,
     ) -> Request[CallResult]:
-        """Call a tool. `fresh` passes the memo by.
+        """Call a tool. `fresh` passes the memo by. The same `key` again gives the first call's outcome.
 
+        When `select` (a JMESPath) or `max_tokens` leaves something out, `handle` names the whole value.
         Raises `OutcomeUnknown` if a write was sent and no reply came. An interrupt, a cancellation or an
         exception from `on_progress` cancels the call upstream, and propagates.
         """
         params: dict[str, Any] = {"tool": tool}
         if args is not None:
-            params["args"] = _plain(args)
+            params["args"] = plain(args)
         if session is not None:
             params["session"] = session
         if timeout is not None:
             params["timeout"] = timeout
         if fresh:
             params["fresh"] = True
+        if key is not None:
+            params["key"] = key
+        if select is not None:
+            params["select"] = select
+        if max_tokens is not None:
+            params["max_tokens"] = max_tokens
         if on_progress is not None:
             params["progress"] = True
         return Request("tools.call", params, _call_result, on_progress)
@@ -59,14 +71,15 @@ class ClientMethods(Methods[Link]):
         run: str | None = None,
         session: str | None = None,
         wait: bool | float | str = True,
+        max_tokens: int | None = None,
     ) -> Request[Run]:
         """Start a plan, and wait for its end, not at all, or for a duration.
 
         The same `run` id again returns that run. A run outlives its caller: only `runs.cancel` stops it.
         """
         run = os.urandom(12).hex() if run is None else run
-        params = given(plan=_plain(plan), inputs=_plain(inputs), run=run, session=session, wait=wait)
-        return Request("runs.start", params, partial(read, Run))
+        params = given(plan=plain(plan), inputs=plain(inputs), run=run, session=session, wait=wait)
+        return reporting("runs.start", params | given(max_tokens=max_tokens))
 
     @method
     def tools(self) -> Request[list[Tool]]:
@@ -92,7 +105,7 @@ class ClientMethods(Methods[Link]):
     @method
     def add_server(self, name: str, server: Mapping[str, Any]) -> Request[ServerStatus]:
         """Add a server, described as in the config."""
-        return Request("servers.add", {"name": name, "server": _plain(server)}, partial(read, ServerStatus))
+        return Request("servers.add", {"name": name, "server": plain(server)}, partial(read, ServerStatus))
 
     @method
     def remove_server(self, name: str) -> Request[None]:
@@ -102,9 +115,4 @@ class ClientMethods(Methods[Link]):
     @method
     def request(self, method: str, params: Mapping[str, Any] | None = None) -> Request[Any]:
         """Send any method of the protocol, and return its result as it came."""
-        return Request(method, {} if params is None else _plain(params), lambda result: result)
-
-
-def _plain(mapping: Any) -> Any:
-    """Only a dict can be encoded. What is no mapping at all goes as it is, for the daemon to explain."""
-    return mapping if type(mapping) is dict or not isinstance(mapping, Mapping) else dict(mapping)
+        return Request(method, {} if params is None else plain(params), lambda result: result)

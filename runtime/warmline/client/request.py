@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast, overload
 
@@ -54,6 +54,11 @@ class Subscription(Protocol[T]):
 def given(**params: Json) -> Object:
     """The parameters that are not None. The daemon has the defaults."""
     return {name: value for name, value in params.items() if value is not None}
+
+
+def plain(mapping: Any) -> Any:
+    """Only a dict can be encoded. What is no mapping at all goes as it is, for the daemon to explain."""
+    return mapping if type(mapping) is dict or not isinstance(mapping, Mapping) else dict(mapping)
 
 
 def listing(method: str, params: Object, field: str, shape: type[T], limit: int | None) -> Request[list[T]]:

@@ -1,7 +1,9 @@
-"""What may be sent again when the connection drops before the reply. A write never may."""
+"""What may be sent again when the connection drops before the reply. A write without a key never may."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from warmline.client.request import Request, listing
@@ -63,10 +65,13 @@ def allowed(request: Request[Any], before: Object, after: Object) -> bool | Requ
 
     `before` and `after` are the `hello` results of the lost connection and of the new one.
     """
+    # An id or a key guards against a repeat only if the first was recorded where this daemon looks.
+    same = before.get("instance") is not None and before["instance"] == after.get("instance")
+    remembered = same or (before.get("durable") is True and after.get("durable") is True)
     if request.method == "runs.start":
-        # The id guards against a second start only if the first was recorded where this daemon looks.
-        same = before.get("instance") is not None and before["instance"] == after.get("instance")
-        return same or (before.get("durable") is True and after.get("durable") is True)
+        return remembered
+    if remembered and request.params.get("key") is not None:
+        return True
     if request.method == "tools.call":
         return _only_reads(request.params.get("tool"), listing("tools.list", {}, "tools", Tool, None))
     return True
@@ -76,13 +81,25 @@ def failure(request: Request[Any], cause: WarmlineError) -> WarmlineError:
     """The error for a request that was sent, has no reply, and will not be sent again."""
     if request.method in _READS:
         return Unavailable(cause.message, **cause.data)
-    subject = {name: request.params[name] for name in ("tool", "run") if name in request.params}
+    subject = {name: request.params[name] for name in ("tool", "key", "run") if name in request.params}
     named = "".join(f" ({name} '{value}')" for name, value in subject.items())
     return OutcomeUnknown(
         f"The connection to the daemon dropped after {request.method}{named} was sent, so it may or may not "
         "have taken effect. Check before you repeat it; `warmline logs` may say why the connection dropped.",
         **subject,
     )
+
+
+@contextmanager
+def naming_run(request: Request[Any]) -> Iterator[None]:
+    """If no next daemon answers a wait, say which run it was for: the caller may never have seen the id."""
+    try:
+        yield
+    except Unavailable as error:
+        if (run := request.params.get("run")) is None:
+            raise
+        message = f"{error.message} Run '{run}' goes on when a daemon starts."
+        raise Unavailable(message, **error.data | {"run": run}) from error
 
 
 def _only_reads(name: object, page: Request[list[Tool]]) -> Request[bool]:

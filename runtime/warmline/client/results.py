@@ -20,18 +20,42 @@ class Problem(Struct, frozen=True, kw_only=True):
 
 
 class CallResult(Struct, frozen=True, kw_only=True):
-    """A tool's answer. `warning` says that a write succeeded but its value was lost."""
+    """A tool's answer. `warning` says that the call succeeded but its value was lost, or not cut as asked."""
 
     value: Any = None
     cached: bool = False
     content: list[Any] | None = None
     handle: str | None = None
+    content_handle: str | None = None
     reset: bool = False
     warning: Problem | None = None
 
 
+class Page(Struct, frozen=True, kw_only=True):
+    """A stored value, or a part of it. `next` is the offset of the rest."""
+
+    value: Any = None
+    next: int | None = None
+    warning: Problem | None = None
+
+
+class Undo(Struct, frozen=True, kw_only=True):
+    """How far the undo of a step has come. The status `missing` means that its write has none."""
+
+    status: str
+    error: Problem | None = None
+
+
+class SentCall(Struct, frozen=True, kw_only=True):
+    """The call whose outcome is unknown: a step's own, or its undo."""
+
+    tool: str
+    args: dict[str, Any] = field(default_factory=dict)
+    key: str | None = None
+
+
 class Step(Struct, frozen=True, kw_only=True):
-    """One step of a run. A `for_each` step has `items`; a skipped one has `reason`."""
+    """One step of a run. A `for_each` step has `items`; a skipped one `reason`; an unknown one `sent`."""
 
     status: str
     tool: str | None = None
@@ -42,8 +66,11 @@ class Step(Struct, frozen=True, kw_only=True):
     error: Problem | None = None
     warning: Problem | None = None
     reason: str | None = None
+    undo: Undo | None = None
+    sent: SentCall | None = None
     items: list[Step] | None = None
     value: Any = None
+    handle: str | None = None
 
 
 class Run(Struct, frozen=True, kw_only=True):
@@ -54,6 +81,7 @@ class Run(Struct, frozen=True, kw_only=True):
     output: Any = None
     handle: str | None = None
     error: Problem | None = None
+    warning: Problem | None = None
     steps: dict[str, Step] = field(default_factory=dict)
     started: float | None = None
     ended: float | None = None
@@ -64,6 +92,7 @@ class RunSummary(Struct, frozen=True, kw_only=True):
 
     run: str
     status: str
+    error: Problem | None = None
     started: float | None = None
     ended: float | None = None
 

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any
 
-from warmline.client.request import Link, Methods, Request, Subscription, given, listing, method, stream
+from warmline.client.request import (
+    Link,
+    Methods,
+    Request,
+    Subscription,
+    given,
+    listing,
+    method,
+    plain,
+    stream,
+)
 from warmline.client.results import Event, Run, RunSummary, Step, read
 from warmline.values import Json, Object
 
@@ -14,9 +25,51 @@ class Runs(Methods[Link]):
     """The runs of this client's namespace. An id that is not one of them raises `NotFound`."""
 
     @method
-    def get(self, run: str, *, wait: bool | float | str = False, values: bool = False) -> Request[Run]:
+    def get(
+        self,
+        run: str,
+        *,
+        wait: bool | float | str = False,
+        values: bool = False,
+        max_tokens: int | None = None,
+    ) -> Request[Run]:
         """A run's report. `wait` waits for its end, or for a duration; `values` adds each step's value."""
-        return Request("runs.get", {"run": run, "wait": wait, "values": values}, partial(read, Run))
+        return reporting("runs.get", given(run=run, wait=wait, values=values, max_tokens=max_tokens))
+
+    @method
+    def resume(
+        self,
+        run: str,
+        *,
+        steps: Mapping[str, Any] | None = None,
+        redo: str | Sequence[str] | None = None,
+        repeat: str | Sequence[str] | None = None,
+        settle: Mapping[str, Mapping[str, Any]] | None = None,
+        wait: bool | float | str = True,
+    ) -> Request[Run]:
+        """Run what failed, was cancelled, skipped or undone.
+
+        `steps` replaces or adds steps; `redo` runs steps and their descendants again; `settle` maps an
+        unknown step to `{status, value?}`. Raises `Conflict` if the run is running, or if this would send
+        a write again that `repeat` does not name.
+        """
+        changes = given(steps=plain(steps), redo=_names(redo), repeat=_names(repeat), settle=plain(settle))
+        return reporting("runs.resume", {"run": run, "wait": wait} | changes)
+
+    @method
+    def rollback(
+        self,
+        run: str,
+        *,
+        to: str | None = None,
+        settle: Mapping[str, Mapping[str, Any]] | None = None,
+        wait: bool | float | str = True,
+    ) -> Request[Run]:
+        """Undo finished writes, dependants first; with `to`, only that step's descendants.
+
+        `settle` is as for `resume`. Raises `Conflict` if the run is running.
+        """
+        return reporting("runs.rollback", given(run=run, to=to, settle=plain(settle), wait=wait))
 
     @method
     def cancel(self, run: str) -> Request[Run]:
@@ -32,6 +85,23 @@ class Runs(Methods[Link]):
     def list(self, status: str | None = None, *, limit: int | None = None) -> Request[list[RunSummary]]:
         """The runs, or those with one status."""
         return listing("runs.list", given(status=status), "runs", RunSummary, limit)
+
+
+def reporting(method: str, params: Object) -> Request[Run]:
+    """A request for a run's report. A wait for the end goes on at the next daemon if this one stops."""
+
+    def parse(result: Json) -> Run | Request[Run]:
+        report = read(Run, result)
+        if params["wait"] is True and report.status == "running":
+            kept = params.keys() & {"run", "wait", "values", "max_tokens"}
+            return reporting("runs.get", {name: params[name] for name in kept})
+        return report
+
+    return Request(method, params, parse)
+
+
+def _names(steps: str | Sequence[str] | None) -> list[str] | None:
+    return None if steps is None else [steps] if isinstance(steps, str) else list(steps)
 
 
 class _Watch:

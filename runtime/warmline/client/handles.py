@@ -1,0 +1,26 @@
+"""The methods under `client.results`."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from warmline.client.request import Link, Methods, Request, given, method
+from warmline.client.results import Page, read
+
+
+class Results(Methods[Link]):
+    """The stored results of this client's namespace. An unknown or expired handle raises `NotFound`."""
+
+    @method
+    def get(
+        self,
+        handle: str,
+        path: str | None = None,
+        *,
+        offset: int | None = None,
+        limit: int | None = None,
+        max_tokens: int | None = None,
+    ) -> Request[Page]:
+        """A stored value, or the part at a JMESPath. `offset` and `limit` page a list or a string."""
+        params = given(handle=handle, path=path, offset=offset, limit=limit, max_tokens=max_tokens)
+        return Request("results.get", params, partial(read, Page))
