@@ -23,6 +23,11 @@ def fail(why: str) -> str:
     raise ValueError(why)
 
 
+@server.tool
+async def hang(what: str) -> None:
+    await asyncio.sleep(60)
+
+
 @server.tool(effect="read")
 async def nap(seconds: float, mark: str = "napping") -> str:
     Path(mark).touch()

@@ -37,7 +37,7 @@ def test_failed_run_exits_1_and_names_each_failed_item(served):
     file = plan(
         served, "steps: {bad: {tool: t__fail, for_each: [ouch, oops, oops], args: {why: {$from: item}}}}"
     )
-    first, second = served("run", file, status=1).stderr.splitlines()[-2:]
+    first, second = served("run", file, status=1).stderr.splitlines()[-4:-2]
     assert first.startswith("bad[0]: ") and "ouch" in first
     assert second.startswith("bad[1] and 1 more: ") and "oops" in second
 

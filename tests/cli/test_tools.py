@@ -8,7 +8,7 @@ AWKWARD = "é\x1b[2J\x9b[red]\r\nend"
 def test_tools_lists_name_effect_and_description(served):
     rows = [line.split(None, 2) for line in served("tools", "t__*").stdout.splitlines()]
     assert ["t__echo", "pure", "Return the [bold]arguments[/bold]."] in rows
-    assert len(rows) == 4
+    assert len(rows) == 5
 
 
 def test_single_tool_is_shown_with_its_schema(served):

@@ -30,7 +30,9 @@ COMMANDS = {
     "logs": "logs",
     "tools": "tools",
     "call": "tools",
+    "results": "results",
     "run": "run",
+    "runs": "runs",
 }
 
 

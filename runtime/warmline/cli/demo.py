@@ -14,7 +14,7 @@ import click
 
 import warmline
 from warmline.cli import options, output, sample, timeline
-from warmline.cli.run import problems
+from warmline.cli.report import problems
 from warmline.client import process
 from warmline.locate import locate
 from warmline.values import Object

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import click
@@ -19,6 +22,26 @@ config = click.option(
 json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 namespace = click.option("--namespace", metavar="NAME", help="The namespace to work in.")
 session = click.option("--session", metavar="ID", help="The session that the calls belong to.")
+max_tokens = click.option(
+    "--max-tokens", type=click.IntRange(min=1), metavar="N", help="Cut the value down to about N tokens."
+)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The options that say which daemon and namespace a command is about, and how it prints."""
+
+    config: Path | None
+    namespace: str | None
+    as_json: bool
+
+    def command(self, name: str, *arguments: str, flags: Sequence[str] = ()) -> str:
+        """A line to paste into a shell, which reaches the same daemon and namespace."""
+        given = {"-c": self.config, "--namespace": self.namespace}
+        named = [*flags, *(str(word) for pair in given.items() if pair[1] is not None for word in pair)]
+        dashed = any(argument.startswith("-") for argument in arguments)
+        words = [*named, "--", *arguments] if dashed else [*arguments, *named]
+        return f"warmline {name} {shlex.join(words)}"
 
 
 def duration(ctx: click.Context, param: click.Parameter, text: str | None) -> float | None:

@@ -31,12 +31,14 @@ class _Glyphs:
     """From a few calls at once to the most."""
     memo: str
     failed: str
+    unknown: str
+    undone: str
     idle: str
     rule: str
 
 
-_UNICODE = _Glyphs("▁▂▃▄▅▆▇", "░", "x", "·", "─")
-_ASCII = _Glyphs("=#", "o", "x", ".", "-")
+_UNICODE = _Glyphs("▁▂▃▄▅▆▇", "░", "x", "?", "<", "·", "─")
+_ASCII = _Glyphs("=#", "o", "x", "?", "<", ".", "-")
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ def _rows(steps: Object) -> Iterator[_Row]:
 
 def _interest(step: Object) -> tuple[bool, float]:
     """What went wrong matters most, then what took longest."""
-    return step["status"] in ("failed", "unknown"), _length(_calls([step]))
+    return step["status"] in ("failed", "unknown") or _state(step) != step["status"], _length(_calls([step]))
 
 
 def _order(step: Object) -> float:
@@ -128,8 +130,14 @@ def _rows_of(name: str, step: Object) -> list[_Row]:
     return [_Row(f"{name}[{n}]", [item], _note(item, step.get("tool", ""))) for n, item in enumerate(items)]
 
 
+def _state(call: Object) -> str:
+    """Its status, or that of its undo while that is unfinished."""
+    undo = call.get("undo", {}).get("status", "succeeded")
+    return str(call["status"]) if undo == "succeeded" else f"undo {undo}"
+
+
 def _note(call: Object, tool: str) -> str:
-    facts = [call["status"]] if call["status"] != "succeeded" else []
+    facts = [state] if (state := _state(call)) != "succeeded" else []
     if call.get("cached"):
         facts.append("memo")
     if call.get("attempts", 0) > 1:
@@ -138,7 +146,7 @@ def _note(call: Object, tool: str) -> str:
 
 
 def _group_note(calls: Sequence[Object]) -> str:
-    states = Counter(call["status"] for call in calls if call["status"] != "succeeded")
+    states = Counter(state for state in map(_state, calls) if state != "succeeded")
     facts = [f"{number:,} {status}" for status, number in states.most_common()]
     if cached := _cached(calls):
         facts.append("all memo" if cached == len(calls) else f"{cached:,} memo")
@@ -199,11 +207,18 @@ class _Axis:
 def _bar(calls: Sequence[Object], axis: _Axis, glyphs: _Glyphs) -> Text:
     called = axis.load([call for call in calls if not call.get("cached")])
     memo = axis.load([call for call in calls if call.get("cached")])
-    failed = axis.load([call for call in calls if call["status"] in ("failed", "unknown", "cancelled")])
+    marks = [
+        (axis.load([call for call in calls if call["status"] in statuses]), glyph, style)
+        for statuses, glyph, style in (
+            (("unknown",), glyphs.unknown, "bold yellow"),
+            (("failed", "cancelled"), glyphs.failed, "red"),
+            (("undone",), glyphs.undone, "magenta"),
+        )
+    ]
     bar = Text()
-    for running, remembered, failing in zip(called, memo, failed, strict=True):
-        if failing:
-            bar.append(glyphs.failed, "red")
+    for cell, (running, remembered) in enumerate(zip(called, memo, strict=True)):
+        if mark := next(((glyph, style) for load, glyph, style in marks if load[cell]), None):
+            bar.append(*mark)
         elif running:
             bar.append(glyphs.called[ceil(running * len(glyphs.called) / max(called)) - 1], "cyan")
         elif remembered:

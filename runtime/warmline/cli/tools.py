@@ -71,6 +71,9 @@ def _describe(tool: Object) -> None:
 @click.option("--args", "whole", metavar="JSON", help="The arguments as one JSON object, or @FILE.")
 @click.option("--fresh", is_flag=True, help="Ask the server even if the memo has the answer.")
 @click.option("--timeout", callback=options.duration, metavar="TIME", help="The deadline, such as 30s.")
+@click.option("--key", metavar="KEY", help="Make the call once: the same key again gives its outcome.")
+@click.option("--select", metavar="PATH", help="Print only the part at this JMESPath.")
+@options.max_tokens
 @options.session
 @options.config
 @options.namespace
@@ -81,6 +84,9 @@ def call(
     whole: str | None,
     fresh: bool,
     timeout: float | None,
+    key: str | None,
+    select: str | None,
+    max_tokens: int | None,
     session: str | None,
     config: Path | None,
     namespace: str | None,
@@ -97,6 +103,7 @@ def call(
     with connect(config=config, namespace=namespace) as client:
         args = pairs.typed(given, lambda: _schema(client, tool))
         params = {"tool": tool, "args": args, "fresh": fresh, "timeout": timeout, "session": session}
+        params |= {"key": key, "select": select, "max_tokens": max_tokens}
         try:
             result = client.request("tools.call", {k: v for k, v in params.items() if v is not None})
         except KeyboardInterrupt:
@@ -109,6 +116,9 @@ def call(
         output.note(f"Warning: {warning['message']}")
     if result.get("content") not in (None, result["value"]):
         output.note("The reply holds more than text. --json shows all of it.")
+    if handle := result.get("handle"):
+        command = options.Scope(config, namespace, as_json).command("results", handle)
+        output.note(f"This is a part. For the whole value, or with --path another part: {command}")
     output.value(result["value"])
 
 

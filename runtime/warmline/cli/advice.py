@@ -1,0 +1,95 @@
+"""What to do about a run that did not succeed, as commands that can be pasted. No I/O."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+
+from warmline.cli import output
+from warmline.cli.options import Scope
+from warmline.values import Object
+
+_MOST_STEPS = 5
+_LONGEST_ARGUMENTS = 1000
+
+
+def advice(report: Object, scope: Scope) -> list[str]:
+    """Lines for a person. There are none for a run that succeeded."""
+    run, status = report["run"], report["status"]
+    if status == "succeeded":
+        return []
+    if status == "needs_attention":
+        return _attention(report, scope)
+    if status == "running":
+        stopped = "The daemon stopped. Run {} goes on at its next start. To start it and look:"
+        lead = stopped if report.get("warning") else "Run {} is still running. To look again:"
+        return [lead.format(run), f"  {scope.command('runs show', run)}"]
+    ending = "failed" if status == "failed" else f"was {status.replace('_', ' ')}"
+    return [f"Run {run} {ending}. To resume it:", f"  {scope.command('runs resume', run)}"]
+
+
+def calls(report: Object) -> Iterator[tuple[str, Object]]:
+    """Each step by the name that `settle` takes, with a `for_each` as its items."""
+    for name, step in report["steps"].items():
+        if "items" not in step:
+            yield name, step
+        for index, item in enumerate(step.get("items", ())):
+            yield f"{name}[{index}]", {"tool": step.get("tool")} | item
+
+
+def awaits_undo(step: Object) -> bool:
+    """Whether a verdict on this step is about its undo."""
+    return step.get("undo", {}).get("status") in ("unknown", "failed", "missing")
+
+
+def _attention(report: Object, scope: Scope) -> list[str]:
+    run = report["run"]
+    waiting = [
+        (name, step) for name, step in calls(report) if awaits_undo(step) or step["status"] == "unknown"
+    ]
+    lines = [f"Run {run} needs attention."]
+    for name, step in waiting[:_MOST_STEPS]:
+        lines += ["", *_what_happened(name, step)]
+        for case, verdict, flags in _choices(step):
+            lines += [f"  {case}:", f"    {scope.command('runs settle', run, name, verdict, flags=flags)}"]
+        if not awaits_undo(step):
+            lines.append("  If later steps or its undo use its result, give that with --value JSON.")
+    if len(waiting) > _MOST_STEPS or not waiting:
+        lines += ["", "For every step in full:", f"  {scope.command('runs show', run, flags=['--json'])}"]
+    return lines
+
+
+def _what_happened(name: str, step: Object) -> Iterator[str]:
+    undo = step.get("undo", {})
+    if not awaits_undo(step):
+        yield f"Step '{name}' was sent, and nobody knows whether it took effect."
+    elif undo["status"] == "unknown":
+        yield f"The undo of step '{name}' was sent, and nobody knows whether it took effect."
+    else:
+        why = "it has no undo" if undo["status"] == "missing" else "its undo failed"
+        yield f"Step '{name}' ({step.get('tool')}) still stands: {why}."
+    if undo.get("error") and undo["status"] != "missing":
+        yield f"  Cause:     {undo['error']['message']}"
+    if sent := step.get("sent"):
+        arguments = json.dumps(sent["args"], ensure_ascii=False)
+        rest = " (--json shows the rest)" if len(arguments) > _LONGEST_ARGUMENTS else ""
+        yield f"  Call:      {sent['tool']}"
+        yield f"  Arguments: {output.clip(arguments, _LONGEST_ARGUMENTS)}{rest}"
+        yield f"  Key:       {sent['key']}"
+
+
+def _choices(step: Object) -> list[tuple[str, str, list[str]]]:
+    """Each case, with the verdict and the flags that it calls for."""
+    if not awaits_undo(step):
+        return [
+            ("If it did, to go on", "succeeded", []),
+            ("If it did not, to send it again and go on", "failed", []),
+            ("If it did, to roll the run back", "succeeded", ["--rollback"]),
+            ("If it did not, to roll the run back", "failed", ["--rollback"]),
+        ]
+    status = step["undo"]["status"]
+    if status == "unknown":
+        return [("If it did", "succeeded", []), ("If it did not, to send it again", "failed", [])]
+    # `runs rollback` would try again too, but would forget an earlier `--to`.
+    again: list[tuple[str, str, list[str]]] = [("To try the undo again", "failed", [])]
+    return [("Once you have undone it yourself", "succeeded", []), *(again if status == "failed" else [])]

@@ -1,0 +1,53 @@
+"""Setting a run going from the command line, and waiting for it."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+
+from warmline import Client, connect
+from warmline.cli import output, report
+from warmline.cli.options import Scope
+from warmline.config.documents import Document
+from warmline.errors import BadFile, InvalidPlan, NotFound, Unavailable
+from warmline.locate import locate
+from warmline.values import Object
+
+
+def drive(client: Client, scope: Scope, method: str, params: Object) -> Object:
+    """The run's report at its end, or still `running` if the daemon stopped first. Ctrl-C cancels the run."""
+    live = sys.stderr.isatty()
+    try:
+        first: Object = client.request(method, params | {"wait": not live})
+        return _follow(first, scope) if live and first["status"] == "running" else first
+    except KeyboardInterrupt:
+        output.note("\nCancelling; writes already sent are waited for. Ctrl-C again stops waiting.")
+        with suppress(NotFound):
+            report.show(client.request("runs.cancel", {"run": params["run"]}), scope)
+        raise
+
+
+def located(error: InvalidPlan, document: Document, *, depth: int = 0) -> BadFile:
+    """A plan's problems by line. The file holds the part of the plan that is `depth` keys deep."""
+    problems = error.data.get("problems") or [{"path": [], "message": error.message}]
+    found = sorted((document.line(problem["path"][depth:]), problem["message"]) for problem in problems)
+    return BadFile("\n".join(f"{document.path}:{line}: {message}" for line, message in found))
+
+
+def _follow(first: Object, scope: Scope) -> Object:
+    from warmline.cli.progress import Progress, live
+
+    progress = Progress()
+    try:
+        # By socket, which starts nothing: following a run must not bring back a daemon that was stopped.
+        with (
+            connect(socket=locate(scope.config).socket, namespace=scope.namespace) as client,
+            live(progress.line),
+        ):
+            for event in client.runs.watch(first["run"]):
+                if event.step is not None:
+                    progress.record(event.step, event.status)
+            last: Object = client.request("runs.get", {"run": first["run"], "wait": True})
+    except Unavailable as error:
+        return first | {"warning": error.brief()}
+    return last
