@@ -72,8 +72,8 @@ class Delivery:
         connection = await self._pool.acquire(session, self._deadline)
         try:
             if self._on_doubt and call.before_write:
-                hook, call.before_write = call.before_write, None
-                await hook(tool)
+                await call.before_write(tool)
+                call.before_write = None  # Only now, or the next attempt would go out unrecorded.
                 if asyncio.get_running_loop().time() >= self._deadline:
                     raise Timeout("Recording it took all its time.")  # Sent now, it could only end unknown.
             on_doubt = self._doubt if self._on_doubt else None

@@ -153,14 +153,14 @@ class Keys:
             await self._record(attempt, outcome)
         except WarmlineError as error:
             _log.warning("cannot record a keyed call", error=error.message)
+            if not isinstance(error, Leased):
+                self.tasks.spawn(self._release_later(attempt, outcome and Outcome(outcome.result)))
             if outcome:
                 outcome.result = Result(outcome.result.raw, warning=error.brief())
-            if not isinstance(error, Leased):
-                self.tasks.spawn(self._release_later(attempt, outcome))
 
     async def _release_later(self, attempt: _Attempt, outcome: Outcome | None) -> None:
         await asyncio.sleep(1)
-        await self._release(attempt, outcome and Outcome(outcome.result))
+        await self._release(attempt, outcome)
 
     async def _record(self, attempt: _Attempt, outcome: Outcome | None) -> None:
         partition, head = attempt.partition, attempt.head
