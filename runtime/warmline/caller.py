@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from warmline.errors import Denied, InvalidRequest
 from warmline.values import matches
 
 request_number: ContextVar[int] = ContextVar("request_number", default=0)
@@ -24,6 +25,18 @@ class Caller:
     admin: bool = True
     owner: bool = True
     """Came through the socket, so may launch programs as the daemon's user."""
+    confined: bool = False
+    """Came with a token that fixes its namespace."""
+
+    def within(self, namespace: str | None) -> Caller:
+        """The same caller in that namespace. Raises `Denied` if a token has fixed another."""
+        if namespace is None or namespace == self.namespace:
+            return self
+        if self.confined:
+            raise Denied(f"This token is for the namespace '{self.namespace}'. Leave `namespace` out.")
+        if not 0 < len(namespace) <= 256 or not namespace.isprintable():
+            raise InvalidRequest("A namespace is 1 to 256 printable characters.")
+        return replace(self, namespace=namespace)
 
     def may_use(self, full_name: str) -> bool:
         return self.tools is None or matches(full_name, self.tools)

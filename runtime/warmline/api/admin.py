@@ -5,12 +5,12 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from dataclasses import replace
 from typing import Any
 
 from warmline.api.method import Client, Name, Params
 from warmline.config.load import parse_server
 from warmline.dispatch.tool import legal_name
+from warmline.errors import NotFound, did_you_mean
 from warmline.values import Object, matches
 from warmline.version import __version__
 
@@ -21,32 +21,52 @@ class Hello(Params):
 
 
 def hello(client: Client, params: Hello) -> Object:
-    """Choose the connection's namespace. Optional: it is `default` without this."""
-    if params.namespace:
-        client.caller = replace(client.caller, namespace=params.namespace)
+    """Choose the connection's namespace, which is otherwise `default`, or take on a token's grant."""
     services = client.services
-    return {
+    caller = client.caller if params.token is None else services.tokens.identify(params.token)
+    client.caller = caller = caller.within(params.namespace)
+    answer = {
         "version": __version__,
-        "namespace": client.caller.namespace,
+        "namespace": caller.namespace,
         "instance": services.instance,
         "durable": True,
-        "config": str(services.config.path),
     }
+    return answer | {"config": str(services.config.path)} if caller.admin else answer
 
 
 def status(client: Client, params: Params) -> Object:
-    """The daemon's health. A server's `state` is `starting`, `ready`, `idle` or `down`."""
-    services = client.services
-    registry = services.dispatcher.registry
+    """The daemon's health. A server's `state` is `starting`, `ready`, `idle` or `down`.
+
+    Without `admin`, `servers` is empty and there are no paths.
+    """
+    services, admin = client.services, client.caller.admin
+    sources, durability = services.dispatcher.registry.sources, services.store.durability()
+    details = {"config": str(services.config.path), "url": services.url} if admin else {}
     return {
         "pid": os.getpid(),
         "version": __version__,
-        "config": str(services.config.path),
         "uptime": time.time() - services.started,
-        "servers": {name: source.status() for name, source in registry.sources.items()},
+        "servers": {name: source.status() for name, source in sources.items() if admin},
         "memo": services.dispatcher.memo.statistics(),
-        "durability": services.store.durability(),
-    }
+        "durability": durability if admin else {"store": durability["store"]},
+    } | {key: value for key, value in details.items() if value}
+
+
+class Attach(Params):
+    namespace: Name | None = None
+    session: Name | None = None
+    server: Name | None = None
+
+
+def attach_mcp(client: Client, params: Attach) -> Object:
+    """Speak MCP on this connection from the next message on, as `warmline mcp` does."""
+    assert client.become_mcp
+    sources = client.services.dispatcher.registry.sources
+    if params.server is not None and params.server not in sources:
+        raise NotFound(f"There is no server '{params.server}'.{did_you_mean(params.server, sources)}")
+    client.caller = client.caller.within(params.namespace)
+    client.become_mcp(params.session, params.server)
+    return {}
 
 
 async def reload(client: Client, params: Params) -> Object:

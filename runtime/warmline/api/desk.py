@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from types import CoroutineType
 
 import structlog
@@ -25,16 +25,26 @@ class Desk:
         self._in_flight = self._count = 0
         self._quiet: asyncio.Event | None = None
 
+    @property
+    def draining(self) -> bool:
+        return self._quiet is not None
+
     def invoke(self, client: Client, name: str, params: Object) -> Json:
         """The method's result, or a coroutine that must be awaited for it."""
+        return self.attend(name, self._start, client, name, params)
+
+    def attend(self, name: str, serve: Callable[..., Json], *args: object) -> Json:
+        """Count, admit and log one request of any protocol, around `serve(*args)`."""
         self._count += 1
         request_number.set(self._count)
         if self.verbose:
-            _log.debug("request", method=name, tool=params.get("tool"), namespace=client.caller.namespace)
+            _log.debug("request", method=name[:200])
         try:
-            result = self._start(client, name, params)
+            if self._quiet or self._in_flight >= self.services.config.settings.limits.in_flight:
+                self._turn_away(name)
+            result = serve(*args)
         except WarmlineError as error:
-            self._note(name, error)
+            self.note(name, error)
             raise
         if type(result) is not CoroutineType:
             return result
@@ -55,25 +65,29 @@ class Desk:
             caller = client.caller
             if not (caller.owner if method.access is Access.OWNER else caller.admin):
                 raise Denied(f"{name} is only for {method.access.value}.")
+        return method.serve(client, method.parse(name, params))
+
+    def _turn_away(self, name: str) -> None:
         if self._quiet and name != "status":
             raise Unavailable("The daemon is stopping, and did nothing. Connect again.", draining=True)
-        limit = self.services.config.settings.limits.in_flight
-        if self._in_flight >= limit and name not in ("status", "hello"):
-            raise Overloaded(f"{limit:,} requests are in flight. Try again, or raise limits.in_flight.")
-        return method.serve(client, method.parse(name, params))
+        if name not in ("status", "hello"):
+            raise Overloaded(
+                f"{self._in_flight:,} requests are in flight. Try again, or raise limits.in_flight."
+            )
 
     async def _finish(self, name: str, work: Awaitable[Json]) -> Json:
         try:
             return await work
         except WarmlineError as error:
-            self._note(name, error)
+            self.note(name, error)
             raise
         finally:
             self._in_flight -= 1
             if self._quiet and not self._in_flight:
                 self._quiet.set()
 
-    def _note(self, name: str, error: WarmlineError) -> None:
+    def note(self, name: str, error: WarmlineError) -> None:
+        """Log a failure, and take any secret out of its message."""
         error.message = self.services.secrets.hide(error.message)
         # These messages quote arguments and results, which may hold secrets that no config names.
         private = error.kind in (

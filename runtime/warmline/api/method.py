@@ -13,9 +13,11 @@ import msgspec
 from msgspec import Meta, Struct
 
 from warmline import values
+from warmline.api.tokens import Tokens
 from warmline.caller import Caller
 from warmline.config.settings import Config
 from warmline.dispatch.dispatcher import Dispatcher
+from warmline.dispatch.finder import Finder
 from warmline.dispatch.keys import Keys
 from warmline.errors import InvalidRequest, did_you_mean
 from warmline.plans.runs import Runs
@@ -26,6 +28,7 @@ from warmline.store.base import Store
 from warmline.values import Json, Object
 
 Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=256)]
+Query: TypeAlias = Annotated[str, Meta(max_length=10_000)]
 Offset: TypeAlias = Annotated[int, Meta(ge=0)]
 Limit: TypeAlias = Annotated[int, Meta(ge=1)]
 Duration: TypeAlias = float | str
@@ -58,9 +61,13 @@ class Services:
     results: Results
     keys: Keys
     runs: Runs
+    finder: Finder
+    tokens: Tokens
     reload: Callable[[], Awaitable[Object]]
     instance: str
     started: float
+    url: str | None = None
+    """Where the HTTP listener is, if there is one."""
 
 
 @dataclass(slots=True, eq=False)
@@ -70,6 +77,8 @@ class Client:
     services: Services
     caller: Caller
     notify: Callable[[str, Object], None]
+    become_mcp: Callable[[str | None, str | None], None] | None = None
+    """Hands the connection to the gateway, with a session and the one server to show."""
     request_id: Id | None = None
     """Of the request being started. Read it before the first `await`."""
     cleanups: set[Callable[[], None]] = field(default_factory=set)

@@ -11,14 +11,15 @@ _SERVER = "{state, connections, in_flight, tools, error?}"
 _REPORT = "a run's report"
 
 METHODS: dict[str, Method[Any]] = {
-    "hello": Method(admin.Hello, admin.hello, "{version, namespace, instance, durable, config}"),
+    "hello": Method(admin.Hello, admin.hello, "{version, namespace, instance, durable, config?}"),
     "status": Method(
         Params,
         admin.status,
-        f"{{pid, version, config, uptime, servers: {{NAME: {_SERVER}}}, "
+        f"{{pid, version, uptime, config?, url?, servers: {{NAME: {_SERVER}}}, "
         "memo: {hits, misses, size, entries}, durability}",
     ),
     "reload": Method(Params, admin.reload, "{added, changed, removed}", Access.ADMIN),
+    "mcp.attach": Method(admin.Attach, admin.attach_mcp, "{}", Access.OWNER),
     "servers.add": Method(admin.AddServer, admin.add_server, _SERVER, Access.OWNER),
     "servers.remove": Method(admin.RemoveServer, admin.remove_server, "{}", Access.OWNER),
     "memo.clear": Method(admin.ClearMemo, admin.clear_memo, "{dropped}", Access.ADMIN),
@@ -27,6 +28,7 @@ METHODS: dict[str, Method[Any]] = {
         tools.list_tools,
         "{tools: [{name, description, input_schema, output_schema?, effect}], next?}",
     ),
+    "tools.search": Method(tools.SearchTools, tools.search_tools, "{mode, tools}"),
     "tools.call": Method(
         tools.CallTool, tools.call_tool, "{value, cached, content?, handle?, content_handle?, warning?}"
     ),

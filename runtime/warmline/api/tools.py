@@ -6,22 +6,40 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from warmline.api.method import Client, Duration, Limit, Name, Offset, Params, page, positive_duration
+from warmline.api.method import Client, Duration, Limit, Name, Offset, Params, Query, page, positive_duration
 from warmline.api.results import view_of
+from warmline.dispatch import shapes
 from warmline.dispatch.call import Call, Outcome
 from warmline.results.view import View
 from warmline.values import Json, Object
 
 
 class ListTools(Params):
+    format: shapes.Provider | None = None
     offset: Offset = 0
     limit: Limit | None = None
 
 
 async def list_tools(client: Client, params: ListTools) -> Object:
-    """The tools that the caller may use. Waits for a server only if no list of its tools is stored."""
+    """The tools that the caller may use, in the shape of `format`: `openai`, `anthropic` or `bedrock`.
+
+    Waits for a server only if no list of its tools is stored.
+    """
     tools = await client.services.dispatcher.registry.tools(client.caller)
-    return page("tools", [tool.describe() for tool in tools], params.offset, params.limit)
+    return page(
+        "tools", [shapes.describe(tool, params.format) for tool in tools], params.offset, params.limit
+    )
+
+
+class SearchTools(Params):
+    query: Query
+    limit: Limit = 10
+
+
+async def search_tools(client: Client, params: SearchTools) -> Object:
+    """The tools that best match plain words, best first."""
+    found = await client.services.finder.search(params.query, client.caller, params.limit)
+    return {"mode": "lexical", "tools": [tool.describe() for tool in found]}
 
 
 class CallTool(Params):

@@ -32,6 +32,7 @@ COMMANDS = {
     "call": "tools",
     "results": "results",
     "run": "run",
+    "mcp": "mcp",
     "runs": "runs",
 }
 

@@ -5,22 +5,27 @@ from __future__ import annotations
 import asyncio
 import os
 import time
+from typing import TYPE_CHECKING
 
 import structlog
 
 from warmline.api.desk import Desk
 from warmline.api.method import Services
+from warmline.api.own_tools import SERVER, own_tools
+from warmline.api.tokens import Tokens
 from warmline.config.load import load
 from warmline.config.settings import Config
 from warmline.daemon import upkeep
 from warmline.daemon.log import Log
 from warmline.dispatch.archive import Archive
 from warmline.dispatch.dispatcher import Dispatcher, ResultMemo
+from warmline.dispatch.finder import Finder
 from warmline.dispatch.keys import Keys
 from warmline.dispatch.memo import Memo
 from warmline.dispatch.registry import Registry
 from warmline.effort import Tasks
 from warmline.errors import BadFile, Unavailable, WarmlineError
+from warmline.listeners.gateway import Gateway
 from warmline.listeners.unix import UnixListener
 from warmline.plans.runs import Runs
 from warmline.redaction import Secrets
@@ -31,7 +36,10 @@ from warmline.upstream.children import Children
 from warmline.values import Object
 from warmline.version import __version__
 
-_FIXED = ("state_dir", "socket")
+if TYPE_CHECKING:
+    from warmline.listeners.http import HttpListener
+
+_FIXED = (("state_dir",), ("socket",), ("http", "listen"), ("http", "tls"))
 """Settings that only a restart can change."""
 
 _log = structlog.get_logger()
@@ -55,12 +63,18 @@ class Daemon:
             results=results,
             keys=Keys(dispatcher, store, results),
             runs=Runs(dispatcher, store, results, lambda: self._services.config.settings),
+            finder=Finder(self._registry),
+            tokens=Tokens(),
             reload=self.reload,
             instance=instance,
             started=time.time(),
         )
         self._desk = Desk(self._services)
-        self._listener = UnixListener(self._desk, settings.socket)
+        self._gateway = Gateway(self._desk)
+        self._listener = UnixListener(self._desk, self._gateway, settings.socket)
+        self._http: HttpListener | None = None
+        for tool in own_tools(self._services):
+            self._registry.register(tool)
         self._reloading = asyncio.Lock()
         self._chores = Tasks()
         self._stopping = False
@@ -71,6 +85,12 @@ class Daemon:
             _log.warning("ended processes left by a daemon that was killed", count=left)
         self._apply(config)
         await upkeep.recover(self._services)
+        if config.settings.http:
+            from warmline.listeners.http import HttpListener
+
+            self._http = HttpListener(self._desk, self._gateway, config.settings.http)
+            await self._http.start()
+            self._services.url = self._http.url
         await self._listener.start()
         self._chores.spawn(upkeep.keep_up(self._services))
         _log.info(
@@ -83,9 +103,9 @@ class Daemon:
             current = self._services.config
             config = await asyncio.to_thread(load, current.path)
             for key in _FIXED:
-                if getattr(config.settings, key) != getattr(current.settings, key):
+                if _setting(config, key) != _setting(current, key):
                     raise BadFile(
-                        f"{config.where(key)} cannot change in a running daemon. Restart it instead."
+                        f"{config.where(*key)} cannot change in a running daemon. Restart it instead."
                     )
             if self._stopping:
                 raise Unavailable("The daemon is stopping.")
@@ -113,11 +133,19 @@ class Daemon:
         self._services.keys.tasks.cancel()
         await self._chores.wait()
         await self._listener.close()
+        if self._http:
+            await self._http.close()
+        self._services.finder.close()
         await asyncio.to_thread(self._children.sweep)
         _log.info("stopped")
 
     def _apply(self, config: Config) -> Object:
         settings, services = config.settings, self._services
+        services.secrets.add(services.tokens.configure(settings.http, settings.state_dir))
+        if self._http and settings.http:
+            self._http.reconfigure(settings.http)
+        if services.config.settings.gateway != settings.gateway:
+            self._registry.announce(SERVER, "notifications/tools/list_changed", {})
         services.config = config
         services.secrets.add(config.secrets)
         services.dispatcher.quarantine = settings.memo.quarantine
@@ -139,3 +167,10 @@ class Daemon:
             await self.reload()
         except WarmlineError as error:
             _log.error("reload refused; nothing changed", error=error.message)
+
+
+def _setting(config: Config, key: tuple[str, ...]) -> object:
+    found: object = config.settings
+    for name in key:
+        found = getattr(found, name, None)
+    return found

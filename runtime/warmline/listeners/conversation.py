@@ -6,6 +6,8 @@ from warmline.api.desk import Desk
 from warmline.api.method import Client
 from warmline.caller import Caller
 from warmline.errors import WarmlineError
+from warmline.listeners.gateway import Gateway
+from warmline.listeners.gateway_documents import Guest
 from warmline.rpc.peer import Handler, Id, Peer
 from warmline.values import Json, Object
 
@@ -14,10 +16,11 @@ MAX_GARBAGE = 100
 
 
 class Conversation(Handler):
-    def __init__(self, desk: Desk, caller: Caller) -> None:
+    def __init__(self, desk: Desk, caller: Caller, gateway: Gateway | None = None) -> None:
         self.peer = Peer(self)
+        self._gateway = gateway
         self._desk = desk
-        self._client = Client(desk.services, caller, self.peer.notify)
+        self._client = Client(desk.services, caller, self.peer.notify, self._become_mcp)
         self._garbage = 0
 
     def on_request(self, method: str, params: Object, request_id: Id) -> Json:
@@ -37,3 +40,11 @@ class Conversation(Handler):
     def on_close(self) -> None:
         for cleanup in list(self._client.cleanups):
             cleanup()
+
+    def _become_mcp(self, session: str | None, only: str | None) -> None:
+        assert self._gateway
+        guest = Guest(self._client.caller, session, only)
+        server = self._gateway.open(guest)
+        self.on_close()
+        server.peer, self.peer.handler = self.peer, server
+        self._gateway.follow(guest, server)

@@ -11,6 +11,7 @@ from warmline.api.desk import Desk
 from warmline.caller import Caller
 from warmline.errors import Conflict, Unavailable
 from warmline.listeners.conversation import Conversation
+from warmline.listeners.gateway import Gateway
 from warmline.rpc.peer import Peer
 from warmline.rpc.wire import StreamWire
 
@@ -19,8 +20,9 @@ _FAREWELL = 2.0
 
 
 class UnixListener:
-    def __init__(self, desk: Desk, path: Path) -> None:
+    def __init__(self, desk: Desk, gateway: Gateway, path: Path) -> None:
         self._desk = desk
+        self._gateway = gateway
         self._path = path
         self._wires: dict[Peer, StreamWire] = {}
         self._server: asyncio.Server | None = None
@@ -63,7 +65,7 @@ class UnixListener:
 
     def _accept(self) -> StreamWire:
         limits = self._desk.services.config.settings.limits
-        peer = Conversation(self._desk, Caller()).peer
+        peer = Conversation(self._desk, Caller(), self._gateway).peer
         self._wires[peer] = wire = StreamWire(
             peer, None, limit=limits.message, depth=limits.depth, serving=True
         )

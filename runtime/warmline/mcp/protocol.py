@@ -17,6 +17,10 @@ KEY = "warmline/key"
 """On a call that writes: the same string on every attempt."""
 WRAPPED = "warmline/wrapped"
 """On a tool or a result: the value is `structuredContent.result`, because it is not an object."""
+ERROR_KIND = "warmline/error"
+"""On a failed result that the gateway made: the kind of the error."""
+RESET = "warmline/reset"
+"""On a result: the session's connection was replaced before this call."""
 
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602

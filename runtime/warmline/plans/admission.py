@@ -46,7 +46,9 @@ async def admit(
             findings.add(at, unknown[name])
     await aside(large, _check_arguments, steps, tools, findings)
     findings.raise_any()
-    return plan, tuple(sorted({tool.full_name if tool else name for name, tool in tools.items()}))
+    undos = {tool.policy.undo.tool for tool in tools.values() if tool and tool.policy.undo}
+    named = [tool.full_name if tool else name for name, tool in tools.items()]
+    return plan, (*named, *filter(caller.may_call, undos))
 
 
 def _tool_names(steps: list[Step]) -> Iterator[tuple[Location, str]]:

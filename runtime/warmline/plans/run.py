@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from warmline.caller import Caller
+from warmline.caller import CALLS_OTHERS, Caller
 from warmline.config.settings import Effect, Undo
 from warmline.plans.plan import Plan, Step
 from warmline.store.base import Partition
@@ -136,7 +136,7 @@ class Head(Struct, omit_defaults=True):
     fingerprint: str
     """Of the plan, inputs and session as they were first asked for."""
     tools: tuple[str, ...]
-    """The full names of the tools that its plan names."""
+    """The full names of the tools that its plan names, and of their undos."""
     started: float
     status: RunStatus
     ended: float | None = None
@@ -145,6 +145,16 @@ class Head(Struct, omit_defaults=True):
     """Why no further step may start."""
     rolling_back: bool = False
     back_to: str | None = None
+    reach: tuple[str, ...] = ()
+    """The starter's grant, if the plan has a tool that calls others and so may use any of it."""
+
+    def add_tools(self, tools: tuple[str, ...], starter: Caller) -> None:
+        self.tools = tuple(sorted({*self.tools, *tools}))
+        if CALLS_OTHERS.intersection(tools):
+            self.reach = ("*",) if starter.tools is None else starter.tools
+
+    def is_open_to(self, caller: Caller) -> bool:
+        return all(map(caller.may_call, self.tools)) and caller.covers(self.reach)
 
     def summary(self, run_id: str) -> Object:
         summary: Object = {"run": run_id, "status": self.status, "started": self.started}

@@ -55,7 +55,8 @@ class Runs:
         fingerprint = await aside(values.is_large(asked), values.digest, asked)
         try:
             plan, tools = await admit(text, caller, self._dispatcher.registry, self._settings().limits.steps)
-            head = Head(fingerprint, tools, time.time(), "running")
+            head = Head(fingerprint, (), time.time(), "running")
+            head.add_tools(tools, caller)
             run = Run(run_id or uuid.uuid4().hex, caller, plan, plan.inputs | inputs, session, head)
             await self._hold(plan, run.partition)
             return await self._tasks.finish(self._create(run))
@@ -101,7 +102,7 @@ class Runs:
         while entries := await self._store.partitions(KIND, caller.namespace, offset=offset, limit=_PAGE):
             for entry in entries:
                 head = records.read_head(entry.head.value) if entry.head else None
-                if head and status in (None, head.status) and all(map(caller.may_use, head.tools)):
+                if head and status in (None, head.status) and head.is_open_to(caller):
                     if len(found) == min(limit, 1000):
                         return {"runs": found, "next": offset}
                     found.append(head.summary(entry.partition.name))
@@ -127,7 +128,7 @@ class Runs:
                 text = plan.text | {"steps": plan.text["steps"] | steps}
                 registry, max_steps = self._dispatcher.registry, self._settings().limits.steps
                 plan, tools = await admit(text, run.caller, registry, max_steps, only=steps)
-                run.head.tools = tuple(sorted({*run.head.tools, *tools}))
+                run.head.add_tools(tools, run.caller)
                 _check_grant(caller, run.head)
                 await self._hold(plan, run.partition)
             revision.resume(plan, redo, repeat)
@@ -251,5 +252,5 @@ def _run_of(found: Runner | Run) -> Run:
 
 
 def _check_grant(caller: Caller, head: Head) -> None:
-    if not all(map(caller.may_use, head.tools)):
+    if not head.is_open_to(caller):
         raise Denied("This run uses tools that your grant does not cover. Use a token that covers them all.")

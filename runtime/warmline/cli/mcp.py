@@ -1,0 +1,28 @@
+"""`warmline mcp`: the gateway over stdio."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from warmline.cli import options
+from warmline.client.relay import Relay
+from warmline.client.request import given
+from warmline.locate import locate
+
+
+@click.command()
+@click.option("--server", metavar="NAME", help="Serve only this server, under its own tool names.")
+@options.session
+@options.config
+@options.namespace
+def mcp(server: str | None, session: str | None, config: Path | None, namespace: str | None) -> None:
+    """Serve the daemon's tools to an MCP client over stdio.
+
+    Any number of these share one daemon and one set of servers.
+    """
+    attach = given(server=server, session=session or f"mcp-{os.urandom(12).hex()}", namespace=namespace)
+    Relay(locate(config), attach, sys.stdout.buffer).run(sys.stdin.buffer)

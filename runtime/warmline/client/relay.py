@@ -1,0 +1,143 @@
+"""An MCP client's stdio, joined to the daemon's gateway. Messages pass as they are."""
+
+from __future__ import annotations
+
+import socket
+import threading
+from contextlib import suppress
+from typing import BinaryIO
+
+from warmline.client import process
+from warmline.errors import OutcomeUnknown, WarmlineError, from_wire
+from warmline.locate import Place
+from warmline.mcp.protocol import LIST_CHANGES
+from warmline.rpc.codec import JSON
+from warmline.rpc.framing import EDGE
+from warmline.values import Json, Object, decode
+
+_REPLAY = "warmline-replay"
+_DROPPED = OutcomeUnknown(
+    "The Warmline daemon stopped before it answered, so this may or may not have been done."
+)
+
+
+class Relay:
+    """MCP clients do not restart a server that exits, so this outlives the daemon.
+
+    Requests in flight fail and are never resent. The next one starts a daemon and repeats the handshake.
+    """
+
+    def __init__(self, place: Place, attach: Object, out: BinaryIO) -> None:
+        self._place = place
+        self._attach = attach
+        self._out = out
+        self._socket: socket.socket | None = None
+        self._pending: set[object] = set()
+        self._standing: dict[object, Object] = {}
+        """What a new connection must be told again: the handshake, and subscriptions."""
+        self._change = threading.Condition()
+
+    def run(self, source: BinaryIO) -> None:
+        """Relay until the input ends and its requests are answered. Raises if the daemon cannot be had."""
+        self._connect()
+        for line in source:
+            if line.strip():
+                self._forward(line if line.endswith(b"\n") else line + b"\n")
+        with self._change:
+            self._change.wait_for(lambda: not self._pending)
+
+    def _forward(self, line: bytes) -> None:
+        message = _object(line)
+        request_id = message.get("id") if "method" in message else None
+        try:
+            while not self._send(self._socket or self._connect(), line, message):
+                pass
+        except WarmlineError as error:
+            if request_id is not None:
+                self._fail(request_id, error)
+
+    def _send(self, connection: socket.socket, line: bytes, message: Object) -> bool:
+        with self._change:
+            if connection is not self._socket:
+                return False
+            self._track(message)
+        with suppress(OSError):  # The reader sees the end of the connection, and fails what is pending.
+            connection.sendall(line)
+        return True
+
+    def _track(self, message: Object) -> None:
+        method, request_id, params = message.get("method"), message.get("id"), message.get("params")
+        if method == "notifications/cancelled" and isinstance(params, dict):
+            if isinstance(cancelled := params.get("requestId"), (int, str)):
+                self._pending.discard(cancelled)
+                self._standing.pop(cancelled, None)
+        elif method == "subscriptions/listen" and isinstance(request_id, (int, str)):
+            self._standing[request_id] = message
+        elif method and isinstance(request_id, (int, str)):
+            self._pending.add(request_id)
+            if method == "initialize":
+                self._standing[_REPLAY] = message | {"id": _REPLAY}
+
+    def _connect(self) -> socket.socket:
+        process.start(self._place)
+        connection = socket.socket(socket.AF_UNIX)
+        reader = connection.makefile("rb")
+        try:
+            connection.connect(str(self._place.socket))
+            connection.sendall(_line({"id": 0, "method": "mcp.attach", "params": self._attach}))
+            reply = _object(reader.readline())
+            if "result" not in reply:
+                raise from_wire(reply.get("error") or {"message": "The daemon closed the connection."})
+            connection.sendall(b"".join(map(_line, self._standing.values())))
+        except (OSError, WarmlineError) as error:
+            reader.close()
+            connection.close()
+            raise (
+                error
+                if isinstance(error, WarmlineError)
+                else WarmlineError(f"Cannot reach the daemon: {error}.")
+            ) from None
+        self._socket = connection
+        threading.Thread(target=self._receive, args=(connection, reader), daemon=True).start()
+        return connection
+
+    def _receive(self, connection: socket.socket, reader: BinaryIO) -> None:
+        with connection, reader, suppress(OSError):
+            for line in reader:
+                if line.endswith(b"\n"):
+                    self._deliver(line)
+        with self._change:
+            self._socket = None
+            for request_id in list(self._pending):
+                self._fail(request_id, _DROPPED)
+
+    def _deliver(self, line: bytes) -> None:
+        reply_to = JSON.salvage(line[:EDGE], b"").id
+        if reply_to == _REPLAY:
+            line = b"".join(_line({"method": change}) for change in LIST_CHANGES)
+        self._emit(line, reply_to)
+
+    def _fail(self, request_id: Json, error: WarmlineError) -> None:
+        self._emit(_line({"id": request_id, "error": error.to_wire()}), request_id)
+
+    def _emit(self, line: bytes, reply_to: object) -> None:
+        with self._change:
+            with suppress(OSError):  # The client has left, and its input ends too.
+                self._out.write(line)
+                self._out.flush()
+            if isinstance(reply_to, (int, str)):
+                self._pending.discard(reply_to)
+            self._change.notify()
+
+
+def _line(message: Object) -> bytes:
+    return JSON.encode({"jsonrpc": "2.0", **message}) + b"\n"
+
+
+def _object(line: bytes) -> Object:
+    """What is not a message is passed on all the same, for the daemon to refuse."""
+    try:
+        message = decode(line)
+    except (ValueError, RecursionError):
+        return {}
+    return message if isinstance(message, dict) else {}

@@ -1,0 +1,41 @@
+"""A tool as each model provider wants it described."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+from warmline.dispatch.tool import Tool
+from warmline.values import Object
+
+Provider: TypeAlias = Literal["openai", "anthropic", "bedrock"]
+
+_COMBINATORS = ("allOf", "anyOf", "oneOf")
+_REFUSED_AT_TOP = (*_COMBINATORS, "enum", "not", "$schema")
+
+
+def describe(tool: Tool, provider: Provider | None) -> Object:
+    entry = tool.describe()
+    if provider is None:
+        return entry
+    # Bedrock refuses an empty description.
+    named = {"name": tool.name, "description": entry["description"].strip() or tool.own_name}
+    schema = _plain_object(tool.input_schema)
+    if provider == "openai":
+        return {"type": "function", "function": named | {"parameters": schema}}
+    if provider == "anthropic":
+        return named | {"input_schema": schema}
+    return {"toolSpec": named | {"inputSchema": {"json": schema}}}
+
+
+def _plain_object(schema: Object) -> Object:
+    """Providers refuse a whole request over alternatives at the top of one schema.
+
+    Their properties are offered side by side instead. Arguments are still checked against the original.
+    """
+    branches = [b for key in _COMBINATORS if isinstance(schema.get(key), list) for b in schema[key]]
+    properties: Object = {}
+    for part in (*branches, schema):
+        if isinstance(part, dict) and isinstance(part.get("properties"), dict):
+            properties |= part["properties"]
+    kept = {key: value for key, value in schema.items() if key not in _REFUSED_AT_TOP}
+    return kept | {"type": "object", "properties": properties}

@@ -1,0 +1,148 @@
+"""The gateway's prompts, resources and completions. They are passed through and never memoized.
+
+Prompts are named like tools. Resources keep their URIs, since results and other resources link to them.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass
+
+import structlog
+
+from warmline.caller import Caller
+from warmline.dispatch.registry import Registry
+from warmline.dispatch.source import Source
+from warmline.errors import WarmlineError
+from warmline.mcp import protocol
+from warmline.mcp.server import Request
+from warmline.rpc.peer import RemoteError
+from warmline.values import Json, Object
+
+_NO_RESOURCE = -32002
+_REMEMBERED = 100_000
+
+_log = structlog.get_logger()
+
+
+@dataclass(slots=True, eq=False)
+class Guest:
+    """One MCP client."""
+
+    caller: Caller
+    session: str | None = None
+    only: str | None = None
+    """The one server that it sees, under that server's own names."""
+
+
+class Documents:
+    """A caller sees those of a server only if its grant covers the whole server."""
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._owners: dict[tuple[str, str], None] = {}
+        """`(server, URI or template)`, as listed lately. Only a hint of whom to ask first."""
+
+    async def list_prompts(self, guest: Guest, request: Request) -> Object:
+        listed = await self._gather(guest, "prompts", "prompts/list", "prompts", "name")
+        named = [p if guest.only else p | {"name": f"{source.name}__{p['name']}"} for source, p in listed]
+        return {"prompts": named}
+
+    async def get_prompt(self, guest: Guest, request: Request) -> Json:
+        source, name = await self._prompt(guest, text_param(request.params, "name"))
+        return await _relay(source, "prompts/get", request.params | {"name": name}, guest)
+
+    async def list_resources(self, guest: Guest, request: Request) -> Object:
+        return {"resources": await self._locators(guest, "resources/list", "resources", "uri")}
+
+    async def list_templates(self, guest: Guest, request: Request) -> Object:
+        found = await self._locators(guest, "resources/templates/list", "resourceTemplates", "uriTemplate")
+        return {"resourceTemplates": found}
+
+    async def read_resource(self, guest: Guest, request: Request) -> Json:
+        return await self._ask_owner(guest, text_param(request.params, "uri"), "resources/read", request)
+
+    async def complete(self, guest: Guest, request: Request) -> Json:
+        ref = request.params.get("ref")
+        if not isinstance(ref, dict):
+            raise RemoteError.of(protocol.INVALID_PARAMS, "'ref' must be an object.")
+        try:
+            if ref.get("type") != "ref/prompt":
+                return await self._ask_owner(guest, text_param(ref, "uri"), "completion/complete", request)
+            source, name = await self._prompt(guest, text_param(ref, "name"))
+            return await _relay(
+                source, "completion/complete", request.params | {"ref": ref | {"name": name}}, guest
+            )
+        except RemoteError as error:
+            if error.error.get("code") != protocol.METHOD_NOT_FOUND:
+                raise
+            return {"completion": {"values": []}}
+
+    async def _sources(self, guest: Guest, capability: str) -> list[Source]:
+        sources = [
+            source
+            for name, source in self._registry.sources.items()
+            if guest.only in (None, name) and guest.caller.may_use_server(name)
+        ]
+        for source in sources:
+            await source.settled()
+        return [source for source in sources if capability in source.capabilities]
+
+    async def _gather(
+        self, guest: Guest, capability: str, method: str, field: str, key: str
+    ) -> list[tuple[Source, Object]]:
+        async def of(source: Source) -> list[tuple[Source, Object]]:
+            try:
+                return [
+                    (source, item)
+                    for item in await source.list_all(method, field, key, guest.caller, guest.session)
+                ]
+            except WarmlineError as error:
+                _log.info("left out of a list", server=source.name, method=method, error=error.message)
+                return []
+
+        lists = await asyncio.gather(*map(of, await self._sources(guest, capability)))
+        return [pair for pairs in lists for pair in pairs]
+
+    async def _locators(self, guest: Guest, method: str, field: str, key: str) -> list[Object]:
+        found: dict[str, Object] = {}
+        if len(self._owners) > _REMEMBERED:
+            self._owners.clear()
+        for source, item in await self._gather(guest, "resources", method, field, key):
+            found.setdefault(item[key], item)
+            self._owners[source.name, item[key]] = None
+        return list(found.values())
+
+    async def _prompt(self, guest: Guest, name: str) -> tuple[Source, str]:
+        server, _, own = (guest.only, "", name) if guest.only else name.partition("__")
+        for source in await self._sources(guest, "prompts"):
+            if source.name == server:
+                return source, own
+        raise RemoteError.of(protocol.INVALID_PARAMS, f"There is no prompt '{name[:200]}'.")
+
+    async def _ask_owner(self, guest: Guest, uri: str, method: str, request: Request) -> Json:
+        """Ask the server that listed the URI; failing that, each in turn, since not all are listed."""
+        sources = await self._sources(guest, "resources")
+        failure: WarmlineError | None = None
+        for source in [source for source in sources if (source.name, uri) in self._owners][:1] or sources:
+            try:
+                return await _relay(source, method, request.params, guest)
+            except WarmlineError as error:
+                failure = failure or error
+        if failure and not (isinstance(failure, RemoteError) and failure.error.get("code") == _NO_RESOURCE):
+            raise failure
+        code = protocol.INVALID_PARAMS if request.stateless else _NO_RESOURCE
+        raise RemoteError.of(code, f"There is no resource '{uri[:500]}'.", {"uri": uri})
+
+
+async def _relay(source: Source, method: str, params: Object, guest: Guest) -> Json:
+    # `_meta` belongs to the client's era and connection, and not to the server's.
+    plain = {key: value for key, value in params.items() if key != "_meta"}
+    return await source.ask(method, plain, guest.caller, guest.session)
+
+
+def text_param(params: Object, name: str) -> str:
+    value = params.get(name)
+    if not isinstance(value, str):
+        raise RemoteError.of(protocol.INVALID_PARAMS, f"'{name}' must be a string.")
+    return value

@@ -1,0 +1,23 @@
+"""Reading one JSON-RPC message from an HTTP request."""
+
+from __future__ import annotations
+
+from aiohttp import web
+
+from warmline.config.settings import Limits
+from warmline.effort import aside
+from warmline.errors import TooLarge
+from warmline.rpc.codec import JSON
+from warmline.values import LARGE, Json
+
+
+async def read_message(request: web.BaseRequest, limits: Limits) -> Json:
+    """Raises `TooLarge` without reading past the limit, or `InvalidRequest`."""
+    chunks: list[bytes] = []
+    size = 0
+    while (request.content_length or size) <= limits.message and size <= limits.message:
+        if request.content.at_eof():
+            return await aside(size > LARGE, JSON.decode, b"".join(chunks), limits.depth)
+        chunks.append(await request.content.readany())
+        size += len(chunks[-1])
+    raise TooLarge(f"The body is over {limits.message:,} bytes. Make it smaller, or raise limits.message.")

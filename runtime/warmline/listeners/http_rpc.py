@@ -1,0 +1,151 @@
+"""Warmline's own methods over HTTP: one request at `/rpc`, or a conversation at `/ws`."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import Mapping
+
+from aiohttp import WSMsgType, web
+
+from warmline.api.desk import Desk
+from warmline.caller import Caller
+from warmline.effort import aside
+from warmline.errors import InvalidRequest, TooLarge, Unavailable, WarmlineError
+from warmline.listeners.conversation import Conversation
+from warmline.listeners.http_body import read_message
+from warmline.rpc.codec import JSON, MSGPACK, Codec
+from warmline.rpc.framing import EDGE
+from warmline.rpc.peer import Peer
+from warmline.rpc.wire import STALL, WINDOW
+from warmline.values import LARGE, Object
+
+_GONE = Unavailable("The connection closed.")
+
+
+def refusal(status: int, error: WarmlineError, headers: Mapping[str, str] | None = None) -> web.Response:
+    body = JSON.encode({"jsonrpc": "2.0", "id": None, "error": error.to_wire()})
+    return web.Response(status=status, body=body, content_type="application/json", headers=headers)
+
+
+class RpcEndpoint:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._open: set[_Socket] = set()
+
+    def hang_up(self) -> None:
+        for socket in self._open:
+            socket.close()
+
+    async def post(self, request: web.BaseRequest, caller: Caller) -> web.StreamResponse:
+        """The request goes on if its client leaves, as on the socket."""
+        if request.method != "POST":
+            return refusal(405, InvalidRequest("POST one JSON-RPC request here."), {"Allow": "POST"})
+        try:
+            message = await read_message(request, self._desk.services.config.settings.limits)
+        except WarmlineError as error:
+            return refusal(413 if isinstance(error, TooLarge) else 400, error)
+        peer, reply = Conversation(self._desk, caller).peer, _Reply()
+        peer.attach(reply)
+        try:
+            peer.receive(message)
+            if not (reply.message.done() or peer.serving):
+                return web.Response(status=202)
+            return web.Response(body=_encode(JSON, await reply.message), content_type="application/json")
+        finally:
+            peer.lose(_GONE)
+
+    async def converse(self, request: web.BaseRequest, caller: Caller) -> web.StreamResponse:
+        limits = self._desk.services.config.settings.limits
+        response = web.WebSocketResponse(max_msg_size=limits.message + 1, compress=False)
+        if not response.can_prepare(request):
+            return refusal(426, InvalidRequest("Open a WebSocket here."), {"Upgrade": "websocket"})
+        await response.prepare(request)
+        self._open.add(socket := _Socket(response, Conversation(self._desk, caller).peer, limits.depth))
+        try:
+            await socket.run()
+        finally:
+            self._open.discard(socket)
+        return response
+
+
+class _Reply:
+    """The channel of one request. Notifications have nowhere to go."""
+
+    def __init__(self) -> None:
+        self.message: asyncio.Future[Object] = asyncio.get_running_loop().create_future()
+
+    def send(self, message: Object) -> None:
+        if "id" in message and not self.message.done():
+            self.message.set_result(message)
+
+    def close(self) -> None:
+        """The request ends with its reply anyway."""
+
+    def served(self) -> None:
+        """Nothing waits behind it."""
+
+
+class _Socket:
+    """A WebSocket as a channel: JSON in text messages, or msgpack in binary ones, as the client sends."""
+
+    def __init__(self, socket: web.WebSocketResponse, peer: Peer, depth: int) -> None:
+        self._socket = socket
+        self._peer = peer
+        self._depth = depth
+        self._codec = JSON
+        self._outbox: deque[Object] = deque()
+        self._mail, self._room = asyncio.Event(), asyncio.Event()
+        self._closing = False
+
+    async def run(self) -> None:
+        self._peer.attach(self)
+        halves = [asyncio.create_task(self._read()), asyncio.create_task(self._write())]
+        try:
+            await asyncio.wait(halves, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            self._peer.lose(_GONE)
+            for half in halves:
+                half.cancel()
+            await asyncio.gather(*halves, return_exceptions=True)
+
+    def send(self, message: Object) -> None:
+        self._outbox.append(message)
+        self._mail.set()
+
+    def close(self) -> None:
+        self._closing = True
+        self._mail.set()
+
+    def served(self) -> None:
+        self._room.set()
+
+    async def _read(self) -> None:
+        while (frame := await self._socket.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
+            while len(self._outbox) + len(self._peer.serving) >= WINDOW or self._closing:
+                self._room.clear()
+                await self._room.wait()
+            codec = self._codec = MSGPACK if frame.type is WSMsgType.BINARY else JSON
+            data = frame.data if codec.binary else frame.data.encode()
+            try:
+                self._peer.receive(await aside(len(data) > LARGE, codec.decode, data, self._depth))
+            except WarmlineError as error:
+                self._peer.reject(error, codec.salvage(data, data), data[:EDGE])
+
+    async def _write(self) -> None:
+        while self._outbox or not self._closing:
+            if not self._outbox:
+                self._mail.clear()
+                await self._mail.wait()
+                continue
+            opcode = WSMsgType.BINARY if self._codec.binary else WSMsgType.TEXT
+            async with asyncio.timeout(STALL):
+                await self._socket.send_frame(_encode(self._codec, self._outbox.popleft()), opcode)
+            self._room.set()
+
+
+def _encode(codec: Codec, message: Object) -> bytes:
+    try:
+        return codec.encode(message)
+    except WarmlineError as error:
+        return codec.encode({"jsonrpc": "2.0", "id": message.get("id"), "error": error.to_wire()})
