@@ -21,6 +21,9 @@ class Ledger:
     def unread_bytes(self):
         return self.path.stat().st_size - self._read
 
+    def ends_with_an_arrival(self):
+        return self.path.read_bytes().endswith(b'"arrived"}\n')
+
     def end_life(self, killed_at):
         """Read what the last server wrote, and give the calls that were unanswered that many bytes in."""
         with self.path.open("rb") as file:

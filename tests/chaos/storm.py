@@ -29,10 +29,13 @@ LEDGER_BYTES_IN_A_LIFE = 20_000
 
 
 class Storm:
-    """One client of each fate is always at work. A broken promise is an `AssertionError`."""
+    """One client of each fate is always at work. A broken promise is an `AssertionError`.
 
-    def __init__(self, folder, seed):
-        self.seed, self.rng = seed, random.Random(seed)
+    An `aimed` kill waits for a call in flight. A short storm needs that, or chance could make most miss.
+    """
+
+    def __init__(self, folder, seed, *, aimed=False):
+        self.seed, self.rng, self.aimed = seed, random.Random(seed), aimed
         self.daemon, self.ledger = Daemon(folder, {"servers": {"bank": BANK}}), Ledger(folder)
         self.numbers = {fate: count() for fate in FATES}
         self.clients, self.counts = [], Counter()
@@ -76,6 +79,10 @@ class Storm:
             servers = psutil.Process(self.daemon.process.pid).children(recursive=True)
             self._wait_for(enough, work)
             time.sleep(self.rng.uniform(0, 0.005))
+            if self.aimed:
+                until(
+                    lambda: self.ledger.ends_with_an_arrival() or any(each.done() for each in work), "a call"
+                )
             assert self.daemon.process.poll() is None, "the daemon died by itself"
         finally:
             self.daemon.process.kill()

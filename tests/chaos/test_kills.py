@@ -2,7 +2,7 @@ from tests.chaos.storm import Storm
 
 
 def test_kills_repeat_no_write_and_lose_nothing_acknowledged(tmp_path):
-    counts = Storm(tmp_path, seed=1).run(kills=12)
+    counts = Storm(tmp_path, seed=1, aimed=True).run(kills=12)
 
     assert counts["kills with a call in flight"] > counts["kills"] / 2
     assert counts["writes made once"] and counts["undos made once"] and counts["keyed calls made once"]
