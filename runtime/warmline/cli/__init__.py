@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from importlib import import_module
+from keyword import iskeyword
 from typing import Any, NoReturn
 
 import click
@@ -21,6 +22,7 @@ __all__ = ["main"]
 COMMANDS = {
     "demo": "demo",
     "init": "configure",
+    "import": "importing",
     "check": "configure",
     "serve": "lifecycle",
     "start": "lifecycle",
@@ -44,7 +46,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"{__name__}.{COMMANDS[cmd_name]}"), cmd_name)
+        function = f"{cmd_name}_" if iskeyword(cmd_name) else cmd_name
+        command: click.Command = getattr(import_module(f"{__name__}.{COMMANDS[cmd_name]}"), function)
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:

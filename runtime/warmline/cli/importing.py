@@ -1,0 +1,62 @@
+"""`warmline import`: bring an MCP client's servers into the config."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from warmline.cli import options, output
+from warmline.config.importing.merge import Outcome, Report, import_file
+
+
+@click.command("import")
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@options.config
+@options.json
+@click.option("--dry-run", is_flag=True, help="Say what would happen, and write nothing.")
+def import_(file: Path, config: Path | None, as_json: bool, dry_run: bool) -> None:
+    """Add an MCP client's servers to the config.
+
+    FILE is the MCP settings of Claude Desktop, Claude Code, Cursor or VS Code. It is left as it is, and
+    nothing is launched. Where no config is found, ./warmline.yaml is made.
+    """
+    report = import_file(file.expanduser(), config, dry_run=dry_run)
+    if as_json:
+        output.data(asdict(report) | {"config": str(report.config)})
+    else:
+        _show(report, file)
+    if {outcome.status for outcome in report.servers} - {"skipped"} == {"failed"}:
+        raise SystemExit(1)
+
+
+def _show(report: Report, file: Path) -> None:
+    for outcome in report.servers:
+        output.say(f"{outcome.status:<8} {_title(outcome, file)}")
+        for note in outcome.notes:
+            output.say(f"{'':<11}{note}")
+    for warning in report.warnings:
+        output.note(f"Warning: {warning}")
+    output.say(f"\n{_summary(report)}")
+    if any(outcome.name for outcome in report.servers):
+        output.say(f"In {file}, put this in place of the servers that the config has:\n")
+        output.data(report.snippet)
+
+
+def _title(outcome: Outcome, file: Path) -> str:
+    source = output.one_line(outcome.source)
+    if outcome.name is None:
+        return f"{source} ({file}:{outcome.line})"
+    return source if outcome.name == source else f"{source}, as {outcome.name}"
+
+
+def _summary(report: Report) -> str:
+    added = sum(outcome.status == "added" for outcome in report.servers)
+    if not added:
+        return f"Nothing was added to {report.config}."
+    if not report.written:
+        return f"Would add {output.count(added, 'server')} to {report.config}. Nothing was written."
+    return (
+        f"Added {output.count(added, 'server')} to {report.config}. A running daemon needs `warmline reload`."
+    )

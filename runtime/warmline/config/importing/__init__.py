@@ -1,0 +1,1 @@
+"""From an MCP client's settings to servers in the config."""

@@ -1,0 +1,143 @@
+"""Importing a client's file: which of its servers join the config, and under what names."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import Literal
+
+from warmline.config.documents import read_document
+from warmline.config.importing import config_file, names
+from warmline.config.importing.clients import ClientFile, Entry, Untranslatable, read_client, snippet
+from warmline.config.importing.translation import Translation, translate
+from warmline.config.load import load
+from warmline.config.settings import Http
+from warmline.errors import BadFile
+from warmline.locate import FILE_NAME, find_config
+from warmline.values import Object
+
+_PROGRAM = ("url", "command", "args", "cwd")
+_CONNECTION = (*_PROGRAM, "transport", "headers", "env")
+_PACKAGE = re.compile(r"(?:.*/)?warmline(?:[\[@=<>~].*)?")
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What became of one entry. `skipped` is by design; `failed` is an entry that needs mending."""
+
+    source: str
+    line: int
+    status: Literal["added", "present", "skipped", "failed"]
+    name: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """Holds no value of any server, so all of it may be printed."""
+
+    config: Path
+    written: bool
+    servers: list[Outcome]
+    warnings: list[str]
+    snippet: Object
+
+
+def import_file(source: Path, config: Path | None = None, *, dry_run: bool = False) -> Report:
+    """Add the servers of a client's file to the config, which is made if need be. Launches nothing.
+
+    Nothing that the config holds is changed. Raises BadFile, having written nothing, if either file is bad.
+    """
+    client, path = read_client(source), _target(config)
+    if path.exists() and path.samefile(source):
+        raise BadFile(f"{source}: This is the config itself. Name the file of an MCP client.")
+    with nullcontext() if dry_run else config_file.locked(path):
+        merge = _Merge(client, path)
+        outcomes = [merge.take(entry) for entry in client.entries]
+        exposed = merge.has_secrets and path.exists() and path.stat().st_mode & 0o044
+        if merge.added:
+            data = config_file.extended(path, merge.added)
+            if not dry_run:
+                config_file.replace(path, data, private=merge.has_secrets)
+    warnings = [f"Other users can read {path}, secrets and all. Run chmod 600 on it."] if exposed else []
+    return Report(
+        path, bool(merge.added) and not dry_run, outcomes, warnings, snippet(client, path, merge.env)
+    )
+
+
+def _target(config: Path | None) -> Path:
+    named = config or os.environ.get("WARMLINE_CONFIG")
+    if not named and (found := find_config()).exists():
+        return found
+    return Path(os.path.realpath(os.path.expanduser(named or FILE_NAME)))
+
+
+class _Merge:
+    def __init__(self, client: ClientFile, path: Path) -> None:
+        self._client, self._folder = client, path.parent
+        self._listen = Http().listen
+        self._servers: Object = {}
+        if path.exists():
+            self._listen = (load(path).settings.http or Http()).listen
+            self._servers = dict((read_document(path).value or {}).get("servers") or {})
+        self.added: Object = {}
+        self.has_secrets = False
+        self.env: dict[str, str] = {}
+        """What the client should hand to `warmline mcp`, so that it goes on asking for its inputs."""
+
+    def take(self, entry: Entry) -> Outcome:
+        where = entry.name, self._client.document.line(entry.key_path)
+        if entry.disabled:
+            return Outcome(*where, "skipped", notes=["It is disabled."])
+        try:
+            found = translate(entry, self._client, self._folder)
+            if self._is_warmline(found.server):
+                return Outcome(*where, "skipped", notes=["It points at Warmline itself."])
+            present = self._find(found.server)
+            name, notes = (present, []) if present else self._add(entry, found)
+        except Untranslatable as error:
+            return Outcome(*where, "failed", notes=[str(error)])
+        self.env |= {variable: f"${{input:{id}}}" for variable, id in found.prompts.items()}
+        return Outcome(*where, "present" if present else "added", name, notes)
+
+    def _find(self, server: Object) -> str | None:
+        # As written, not as expanded: two accounts' tokens look alike while both are unset.
+        return next((name for name, old in self._servers.items() if _same(old, server, _CONNECTION)), None)
+
+    def _add(self, entry: Entry, found: Translation) -> tuple[str, list[str]]:
+        notes = list(found.notes)
+        for name in names.candidates(entry.name):
+            if name not in self._servers:
+                break
+            if _same(self._servers[name], found.server, _PROGRAM):
+                # Most likely imported before and then edited, say to take a secret out.
+                raise Untranslatable(
+                    f"The config has it as {name!r} with other settings, which were kept. "
+                    "To have both, rename one of them."
+                )
+            notes.append(f"A different server is already called {name!r}.")
+        if found.secrets:
+            self.has_secrets = True
+            notes.append(
+                f"The config gets a literal secret in {', '.join(found.secrets)}. "
+                "Keep the file out of version control, or write ${VARIABLE} there."
+            )
+        self._servers[name] = self.added[name] = found.server
+        return name, notes
+
+    def _is_warmline(self, server: Object) -> bool:
+        host, _, port = self._listen.rpartition(":")
+        if "url" in server:
+            address = re.sub(r"^\w+://|/.*", "", server["url"])
+            return address in [f"{each}:{port}" for each in (host, *_LOOPBACK)]
+        words = [server["command"], *server.get("args", ())]
+        return any(_PACKAGE.fullmatch(word) and after == "mcp" for word, after in pairwise(words))
+
+
+def _same(one: Object, other: Object, keys: tuple[str, ...]) -> bool:
+    return all((one.get(key) or None) == (other.get(key) or None) for key in keys)
