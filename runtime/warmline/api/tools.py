@@ -98,6 +98,8 @@ def _answer(outcome: Outcome) -> Object:
         answer["content"] = result.content
     if result.warning:
         answer["warning"] = result.warning
+    if outcome.reset:
+        answer["reset"] = True
     return answer
 
 

@@ -15,10 +15,10 @@ from warmline.files import absolute
 from warmline.values import Object
 
 # Each scheme that a server's url may have, and whether it uses TLS.
-_SCHEMES = {"ws": False, "wss": True}
+_SCHEMES = {"http": False, "https": True, "ws": False, "wss": True}
 # Each kind of server, and those of its keys that not every kind takes.
 _KINDS = {
-    "url": ("headers", "ca_file"),
+    "url": ("transport", "headers", "proxy", "ca_file"),
     "command": ("args", "env", "cwd"),
     "python": ("args", "env", "cwd"),
 }
@@ -41,6 +41,9 @@ def check_server(server: Server, written: Object) -> Iterator[Problem]:
     """`written` tells a key that was left out from one that was given its default, or did not bind."""
     yield from _check_kind([key for key, value in written.items() if value not in (None, [], {})])
     yield from _check_url(server)
+    yield from _check_transport(server)
+    yield from _check_proxy(server)
+    yield from _check_isolation(server, written)
     yield from _check_headers(server)
     yield from _check_program(server)
     yield from _check_arguments(server)
@@ -102,6 +105,37 @@ def _check_url(server: Server) -> Iterator[Problem]:
         yield ("url",), "This is not a valid URL. Write one like ws://127.0.0.1:9001, with no space or '#'."
     elif server.ca_file and not _SCHEMES[url.scheme]:
         yield ("ca_file",), f"{url.scheme}:// uses no certificate. Remove this, or use {url.scheme}s://."
+
+
+def _check_transport(server: Server) -> Iterator[Problem]:
+    if server.transport in ("http", "sse") and _has_websocket_url(server):
+        yield ("transport",), "This needs a URL that begins with http:// or https://. Change one of them."
+
+
+def _check_proxy(server: Server) -> Iterator[Problem]:
+    if server.proxy is None:
+        return
+    try:
+        proxy = urlsplit(server.proxy)
+        valid = proxy.scheme in ("http", "https") and bool(proxy.hostname) and proxy.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        yield ("proxy",), "This is not an HTTP proxy's URL. Write one like http://127.0.0.1:3128."
+    elif server.transport == "ws" or _has_websocket_url(server):
+        yield ("proxy",), "A WebSocket is always opened directly. Remove this, or reach the server over HTTP."
+
+
+def _has_websocket_url(server: Server) -> bool:
+    return (server.url or "").lower().startswith("ws")
+
+
+def _check_isolation(server: Server, written: Object) -> Iterator[Problem]:
+    if server.idle == 0:
+        yield ("idle",), "A session would lose its connection after each call. Write a duration above 0."
+    for key in ("idle", "max_sessions"):
+        if written.get(key) is not None and written.get("isolate") is None:
+            yield (key,), "This goes with `isolate: session`. Add that, or remove this."
 
 
 def _check_headers(server: Server) -> Iterator[Problem]:

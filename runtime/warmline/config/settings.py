@@ -52,7 +52,10 @@ class Server(Section, frozen=True, kw_only=True):
     """Exactly one of `url`, `command` and `python` is set."""
 
     url: str | None = None
+    transport: Literal["http", "sse", "ws"] | None = None
+    """None goes by the URL, and for HTTP by what the server answers."""
     headers: dict[str, str] = {}
+    proxy: str | None = None
     ca_file: Path | None = None
     command: str | None = None
     python: str | None = None
@@ -62,6 +65,9 @@ class Server(Section, frozen=True, kw_only=True):
     cwd: Path | None = None
     """Once loaded, the config's folder unless given."""
     pool: PoolSize = PoolSize()
+    isolate: Literal["session"] | None = None
+    idle: Duration = 600.0
+    max_sessions: Count = 32
     concurrency: Count = 64
     start_timeout: Duration = 60.0
     watch: tuple[Path, ...] = ()

@@ -40,12 +40,13 @@ class Archive:
             Partition(SCHEMAS, "", name), name, {"server": _identity(server), "tools": definitions}
         )
 
-    async def result(self, tool: Tool, call: Call) -> Result | None:
-        raw = await self._read(_place(tool, call))
+    async def result(self, tool: Tool, call: Call, session: str | None) -> Result | None:
+        """`session` is given where each has its own results."""
+        raw = await self._read(_place(tool, call, session))
         return None if raw is None else Result(raw)
 
-    async def keep_result(self, tool: Tool, call: Call, result: Result) -> None:
-        await self._write(_place(tool, call), tool.full_name, result.raw)
+    async def keep_result(self, tool: Tool, call: Call, session: str | None, result: Result) -> None:
+        await self._write(_place(tool, call, session), tool.full_name, result.raw)
 
     async def clear(self, doomed: Callable[[str], bool]) -> int:
         """Drop the results of the tools with those full names, and say how many."""
@@ -83,7 +84,8 @@ def _identity(server: Server) -> str:
     )
 
 
-def _place(tool: Tool, call: Call) -> Partition:
+def _place(tool: Tool, call: Call, session: str | None) -> Partition:
     schemas = [tool.input_schema, tool.definition.get("outputSchema")]
-    name = values.digest([tool.full_name, tool.policy.cache_version, schemas, call.args])
+    owner = [] if session is None else [session]
+    name = values.digest([tool.full_name, tool.policy.cache_version, schemas, call.args, *owner])
     return Partition(RESULTS, call.caller.namespace, name)

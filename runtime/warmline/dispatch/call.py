@@ -30,6 +30,11 @@ class Call:
     attempts: int = 0
     """Counted by the dispatcher, so that it is known after a failure too."""
 
+    @property
+    def scope(self) -> tuple[str, str] | None:
+        """Its session, told apart from those of the same name in other namespaces."""
+        return None if self.session is None else (self.caller.namespace, self.session)
+
 
 class Result:
     """A successful `tools/call` result. It may be shared through the memo, so nobody changes it."""
@@ -48,6 +53,8 @@ class Result:
 class Outcome:
     result: Result
     cached: bool = False
+    reset: bool = False
+    """The session's connection was replaced, so the server may have lost its state."""
 
 
 class ToolFailed(ToolError):

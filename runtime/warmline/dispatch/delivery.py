@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import os
-import random
 from collections.abc import Callable
 
 from warmline.dispatch.call import Call, Result, ToolFailed
+from warmline.dispatch.source import Source
 from warmline.dispatch.tool import Tool
 from warmline.errors import (
-    InputRequired,
     OutcomeUnknown,
+    Overloaded,
     Timeout,
     TooLarge,
     ToolError,
@@ -20,28 +20,26 @@ from warmline.errors import (
 )
 from warmline.mcp import protocol, results
 from warmline.rpc.peer import Lost, RemoteError, UnreadableReply
-from warmline.upstream.pool import Down, Pool
+from warmline.upstream.retry import Down, pause_after
 from warmline.values import Json, Object
-
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 
 
 class Delivery:
     """`on_doubt` is given for a tool that writes, as in `Connection.call`."""
 
-    __slots__ = ("_call", "_deadline", "_in_doubt", "_on_doubt", "_pool", "_tool")
+    __slots__ = ("_call", "_deadline", "_in_doubt", "_on_doubt", "_source", "_tool")
 
     def __init__(
         self,
         tool: Tool,
         call: Call,
-        pool: Pool,
+        source: Source,
         deadline: float,
         on_doubt: Callable[[asyncio.Future[None]], None] | None = None,
     ) -> None:
         self._tool = tool
         self._call = call
-        self._pool = pool
+        self._source = source
         self._deadline = deadline
         self._on_doubt = on_doubt
         self._in_doubt = False
@@ -57,7 +55,7 @@ class Delivery:
                     return await self._attempt(params)
                 except (Unavailable, ToolError) as error:
                     await asyncio.sleep(self._pause_after(error))
-        except (Unavailable, Timeout) as error:
+        except (Unavailable, Timeout, Overloaded) as error:
             cause = timed_out(self._tool, self._call) if isinstance(error, Timeout) else error
             raise (self._unknown(cause.message) if self._in_doubt else cause) from None
         except asyncio.CancelledError:
@@ -68,8 +66,7 @@ class Delivery:
     async def _attempt(self, params: Object) -> Result:
         call, tool = self._call, self._tool
         call.attempts += 1
-        session = None if call.session is None else (call.caller.namespace, call.session)
-        connection = await self._pool.acquire(session, self._deadline)
+        pool, connection = await self._source.acquire(call.scope, self._deadline)
         try:
             if self._on_doubt and call.before_write:
                 await call.before_write(tool)
@@ -87,18 +84,13 @@ class Delivery:
         except UnreadableReply as error:
             return self._salvage(error)
         finally:
-            self._pool.release(connection)
+            pool.release(connection)
         return self._interpret(raw)
 
     def _interpret(self, raw: Json) -> Result:
         if not isinstance(raw, dict):
             cause = ToolError("It is not an MCP result.")
             return self._salvage(UnreadableReply(cause, succeeded=True))
-        if raw.get("resultType") == "input_required":
-            raise InputRequired(
-                f"{self._tool.name} asks for input, which Warmline cannot give. "
-                "Pass what it needs as arguments, or call this server directly."
-            )
         if raw.get("isError"):
             raise ToolFailed(self._tool, raw)
         return Result(raw)
@@ -120,10 +112,10 @@ class Delivery:
             allowed = self._tool.policy.traits.repeatable
         else:
             allowed = not isinstance(error, Down)
-        pause: float = min(_FIRST_PAUSE * 2 ** (self._call.attempts - 1), _LONGEST_PAUSE) * random.uniform(
-            0.5, 1
-        )
-        too_late = asyncio.get_running_loop().time() + pause >= self._deadline
+        pause = pause_after(error, self._call.attempts)
+        # A shared call has no deadline of its own, but nobody waits for it longer than the timeout.
+        patience = self._call.timeout or self._tool.policy.timeout
+        too_late = pause >= min(self._deadline - asyncio.get_running_loop().time(), patience)
         if not allowed or too_late or self._call.attempts >= retry.attempts:
             raise error
         return pause

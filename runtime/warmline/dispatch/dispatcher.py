@@ -16,9 +16,9 @@ from warmline.dispatch.delivery import Delivery, timed_out
 from warmline.dispatch.effects import Reach
 from warmline.dispatch.memo import Memo
 from warmline.dispatch.registry import Registry
+from warmline.dispatch.source import Source
 from warmline.dispatch.tool import Tool
 from warmline.errors import Timeout, Unavailable
-from warmline.upstream.pool import Pool
 
 _LONG_KEY = 256
 
@@ -84,7 +84,7 @@ class Dispatcher:
         tool.validate(call.args)
         if tool.perform:
             return tool.perform(call)
-        policy = tool.policy
+        policy, owner = tool.policy, self._source(tool).owner(call.session)
         deadline = now + (call.timeout or policy.timeout)
         if not policy.lifetime:
             return (
@@ -93,19 +93,21 @@ class Dispatcher:
                 else self._read(tool, call, deadline)
             )
         args = values.canonical(call.args)
-        key = (call.caller.namespace, args if len(args) < _LONG_KEY else blake2b(args).digest())
+        key = (call.caller.namespace, owner, args if len(args) < _LONG_KEY else blake2b(args).digest())
         result = None if call.fresh else self.memo.get(tool, key, self._loop.time())
         return Outcome(result, cached=True) if result else self._share(tool, call, key, deadline)
 
     async def _read(self, tool: Tool, call: Call, deadline: float) -> Outcome:
-        return Outcome(await Delivery(tool, call, self._pool(tool), deadline).run())
+        source = self._source(tool)
+        result = await Delivery(tool, call, source, deadline).run()
+        return Outcome(result, reset=source.resets.take(call.scope))
 
     async def _write(self, tool: Tool, call: Call, deadline: float) -> Outcome:
-        reach = tool.policy.reach
-        delivery = Delivery(tool, call, self._pool(tool), deadline, lambda doubt: self._hold(reach, doubt))
+        reach, source = tool.policy.reach, self._source(tool)
+        delivery = Delivery(tool, call, source, deadline, lambda doubt: self._hold(reach, doubt))
         self.memo.begin_write(reach)
         try:
-            return Outcome(await delivery.run())
+            return Outcome(await delivery.run(), reset=source.resets.take(call.scope))
         finally:
             self.memo.end_write(reach)
 
@@ -127,13 +129,15 @@ class Dispatcher:
             if result := self.memo.get(tool, key, self._loop.time()):
                 return Outcome(result, cached=True)
             joined = self.memo.join(tool, key)
-        flight = joined or self._depart(tool, call, key)
+        source = self._source(tool)
+        flight = joined or self._depart(tool, call, key, source)
         flight.passengers.add(call)
         try:
             await asyncio.wait([flight.task], timeout=deadline - self._loop.time())
             if flight.task.done():
                 landed = flight.task.result()
-                return Outcome(landed.result, cached=landed.cached or joined is not None)
+                cached = landed.cached or joined is not None
+                return Outcome(landed.result, cached, reset=source.resets.take(call.scope))
             self.memo.abandon(tool, key, flight)  # It may be stuck, so later calls try afresh.
             raise timed_out(tool, call)
         finally:
@@ -143,31 +147,33 @@ class Dispatcher:
                 self.memo.abandon(tool, key, flight)
                 flight.task.cancel()
 
-    def _depart(self, tool: Tool, call: Call, key: Hashable) -> Flight:
-        flight, pool = Flight(), self._pool(tool)
+    def _depart(self, tool: Tool, call: Call, key: Hashable, source: Source) -> Flight:
+        flight = Flight()
         flight.call = replace(call, progress=flight.report if call.progress else None)
-        flight.task = self._loop.create_task(self._fly(tool, key, flight, pool))
+        flight.task = self._loop.create_task(self._fly(tool, key, flight, source))
         flight.task.add_done_callback(lambda task: task.cancelled() or task.exception())
         self.memo.depart(tool, key, flight)
         return flight
 
-    async def _fly(self, tool: Tool, key: Hashable, flight: Flight, pool: Pool) -> Outcome:
+    async def _fly(self, tool: Tool, key: Hashable, flight: Flight, source: Source) -> Outcome:
         departed = self._loop.time()
         try:
             kept = await self._archived(tool, flight.call)
-            result = kept or await Delivery(tool, flight.call, pool, inf).run()
+            result = kept or await Delivery(tool, flight.call, source, inf).run()
             if tool.policy.cache_version and not kept:
-                await self.archive.keep_result(tool, flight.call, result)
+                await self.archive.keep_result(tool, flight.call, source.owner(flight.call.session), result)
             self.memo.land(tool, key, flight, result, len(values.encode(result.raw)), departed)
         finally:
             self.memo.abandon(tool, key, flight)
         return Outcome(result, cached=kept is not None)
 
     async def _archived(self, tool: Tool, call: Call) -> Result | None:
-        return await self.archive.result(tool, call) if tool.policy.cache_version and not call.fresh else None
+        if call.fresh or not tool.policy.cache_version:
+            return None
+        return await self.archive.result(tool, call, self._source(tool).owner(call.session))
 
-    def _pool(self, tool: Tool) -> Pool:
+    def _source(self, tool: Tool) -> Source:
         source = self.registry.sources.get(tool.server)
         if source is None:
             raise Unavailable(f"Server '{tool.server}' was removed before the call was sent.")
-        return source.pool
+        return source

@@ -3,27 +3,34 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from contextvars import Context
 from math import inf
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import structlog
 from msgspec import structs
 
-from warmline.config.settings import Server
+from warmline.caller import Caller
+from warmline.config.settings import Retry, Server
 from warmline.dispatch.archive import Archive
 from warmline.dispatch.tool import Tool
 from warmline.effort import Tasks
-from warmline.errors import Unavailable, WarmlineError
+from warmline.errors import InvalidRequest, Timeout, Unavailable, WarmlineError
+from warmline.mcp import headers
 from warmline.mcp.protocol import METHOD_NOT_FOUND
 from warmline.rpc.peer import RemoteError
 from warmline.upstream.carriers import Surroundings
 from warmline.upstream.connection import Connection
+from warmline.upstream.isolation import Isolation, Resets
 from warmline.upstream.pool import Pool
-from warmline.values import Object
+from warmline.upstream.retry import Down, pause_after
+from warmline.values import Json, Object
 
+T = TypeVar("T")
+
+_ASK_TIMEOUT = 60.0
 _RELIST_TIMEOUT = 10.0
 # Some servers announce a change whenever they are listed. After a few false alarms, listings are spaced out.
 _FALSE_ALARMS, _RELIST_PAUSE = 3, 1.0
@@ -46,6 +53,9 @@ class Source:
         self.name = name
         self.server = server
         self.pool = Pool(name, server, surroundings, self)
+        """On an isolated server, this serves only for listing."""
+        self.resets = Resets()
+        self._isolation = Isolation(name, server, surroundings, self)
         self.tools: dict[str, Tool] = {}
         self.capabilities: Object = {}
         self.listed = False
@@ -80,7 +90,66 @@ class Source:
         return definitions is not None
 
     def status(self) -> Object:
-        return self.pool.status() | {"tools": len(self.tools)}
+        status, sessions = self.pool.status(), self._isolation.statuses()
+        for count in ("connections", "in_flight"):
+            status[count] += sum(session[count] for session in sessions)
+        return (
+            status | {"tools": len(self.tools)} | ({"sessions": len(sessions)} if self.server.isolate else {})
+        )
+
+    def owner(self, session: str | None) -> str | None:
+        """The session, if it has the server to itself. Raises `InvalidRequest` if it must and is missing."""
+        if self.server.isolate and session is None:
+            raise InvalidRequest(
+                f"Server '{self.name}' has `isolate: session`, and this call names none. Pass `session`."
+            )
+        return session if self.server.isolate else None
+
+    async def acquire(self, scope: Hashable, deadline: float) -> tuple[Pool, Connection]:
+        """The connection for a (namespace, session) or for None, and the pool to release it to."""
+        pool = self._isolation.pool_of(scope) if self.server.isolate and scope is not None else self.pool
+        connection = await pool.acquire(scope, deadline)
+        if scope is not None:
+            self.resets.note(scope, connection)
+        return pool, connection
+
+    async def ask(self, method: str, params: Object, caller: Caller, session: str | None) -> Json:
+        """Send one request that is not a tool call, retried as a read is. Raises `RemoteError` as it came."""
+        self.owner(session)
+        return await self._read(lambda connection: connection.call(method, params, inf), caller, session)
+
+    async def list_all(
+        self, method: str, field: str, key: str, caller: Caller, session: str | None
+    ) -> list[Object]:
+        """Each item of a paged list once. As `ask`, but an isolated server needs no session for it."""
+        return await self._read(lambda connection: connection.list_all(method, field, key), caller, session)
+
+    async def _read(
+        self, work: Callable[[Connection], Awaitable[T]], caller: Caller, session: str | None
+    ) -> T:
+        scope = None if session is None else (caller.namespace, session)
+        try:
+            async with asyncio.timeout(_ASK_TIMEOUT):
+                for attempt in range(1, Retry().attempts):
+                    try:
+                        return await self._attempt(work, scope)
+                    except Unavailable as error:
+                        pause = pause_after(error, attempt)
+                        if isinstance(error, Down) or pause >= _ASK_TIMEOUT:
+                            raise
+                    await asyncio.sleep(pause)
+                return await self._attempt(work, scope)
+        except TimeoutError:
+            raise Timeout(
+                f"Server '{self.name}' did not answer within {_ASK_TIMEOUT:g}s. Try again."
+            ) from None
+
+    async def _attempt(self, work: Callable[[Connection], Awaitable[T]], scope: Hashable) -> T:
+        pool, connection = await self.acquire(scope, inf)
+        try:
+            return await work(connection)
+        finally:
+            pool.release(connection)
 
     def retire(self) -> None:
         """Leave the registry at once. Calls in flight go on until `close`."""
@@ -88,7 +157,7 @@ class Source:
         self._catalog = None
 
     async def close(self, drain: float) -> None:
-        await self.pool.close(drain)
+        await asyncio.gather(self.pool.close(drain), self._isolation.close(drain))
         await self._archiving.wait()
         if self.relisting:
             await asyncio.wait([self.relisting])
@@ -97,10 +166,11 @@ class Source:
 
     def adjust(self, server: Server) -> bool:
         """Take on new settings if the connections can stay open under them."""
-        loose = ("tools", "invalidates", "keeps", "watch", "concurrency", "start_timeout")
+        loose = ("tools", "invalidates", "keeps", "watch", "concurrency", "start_timeout", "max_sessions")
         if structs.replace(server, **{key: getattr(self.server, key) for key in loose}) != self.server:
             return False
         self.server = self.pool.server = server
+        self._isolation.adjust(server)
         self._adopt([tool.definition for tool in self.tools.values()])
         return True
 
@@ -130,6 +200,9 @@ class Source:
             self._catalog.drop_results(
                 lambda tool: tool.server == self.name and not tool.policy.cache_version
             )
+
+    def schema_of(self, tool: str) -> Json:
+        return self.tools[tool].input_schema if tool in self.tools else None
 
     def on_event(self, connection: Connection, method: str, params: Object) -> None:
         if method == "notifications/tools/list_changed":
@@ -172,9 +245,17 @@ class Source:
             if "tools" in connection.client.capabilities and error.error.get("code") != METHOD_NOT_FOUND:
                 raise
             definitions = []
+        if connection.mirrors_headers:
+            definitions = [definition for definition in definitions if self._can_mirror(definition)]
         self.listed = True
         self._adopt(definitions)
         self._archiving.spawn(self._archive.keep_definitions(self.name, self.server, definitions))
+
+    def _can_mirror(self, definition: Object) -> bool:
+        flaw = headers.flaw(definition.get("inputSchema"))
+        if flaw:
+            _log.warning("tool left out", server=self.name, tool=definition["name"], error=flaw)
+        return flaw is None
 
     def _adopt(self, definitions: list[Object]) -> None:
         """Unchanged tools keep their identity, and with it their validator and memoized results."""

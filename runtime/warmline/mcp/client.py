@@ -15,7 +15,11 @@ from warmline.values import Json, Object
 from warmline.version import __version__
 
 MAX_PAGES = 1000
+NO_INPUT = "Warmline cannot ask a user or a model for input."
+"""The answer to a server that asks for elicitation or sampling."""
 
+_INPUT_REQUESTS = ("elicitation/create", "sampling/createMessage")
+_FIRST_DELAY, _LONGEST_DELAY = 0.25, 30.0
 _RESULT_KEYS = (b'"result"', b"\xa6result")  # In JSON and in msgpack.
 _INFO = {"name": "warmline", "version": __version__}
 _ENVELOPE = {
@@ -23,6 +27,10 @@ _ENVELOPE = {
     protocol.CLIENT_CAPABILITIES: {},
     protocol.CLIENT_INFO: _INFO,
 }
+
+
+class HandshakeRefused(Unavailable):
+    """The server answered, but took up neither era."""
 
 
 class McpClient(Handler):
@@ -34,6 +42,10 @@ class McpClient(Handler):
         self.peer = Peer(self)
         self.version = ""
         self.capabilities: Object = {}
+        self.input_requests = 0
+        """How often the server has asked for input, and been refused."""
+        self._loop = asyncio.get_running_loop()
+        self._resubscription: asyncio.TimerHandle | None = None
         self._on_event = on_event
         self._on_noise = on_noise
         self._listeners: dict[int, Callable[[Object], None]] = {}
@@ -55,7 +67,7 @@ class McpClient(Handler):
             try:
                 await self._discover()
             except RemoteError:
-                raise Unavailable(f"it refused the MCP handshake ({refusal.message})") from refusal
+                raise HandshakeRefused(f"it refused the MCP handshake ({refusal.message})") from refusal
 
     def request(self, method: str, params: Object) -> tuple[int, asyncio.Future[Json]]:
         """As `Peer.request`, with what the era requires added."""
@@ -82,7 +94,7 @@ class McpClient(Handler):
         try:
             reply = self.request("server/discover" if self.stateless else "ping", {})[1]
         except WarmlineError:
-            return asyncio.get_running_loop().create_future()
+            return self._loop.create_future()
         reply.add_done_callback(lambda done: done.cancelled() or done.exception())
         return reply
 
@@ -120,11 +132,23 @@ class McpClient(Handler):
     def unfollow_progress(self, token: int) -> None:
         del self._listeners[token]
 
+    def assume_changes(self) -> None:
+        """Notifications may have been missed, so act as if every list that can change had."""
+        for kind in self._changing_lists():
+            self._on_event(f"notifications/{kind}/list_changed", {})
+
+    def on_close(self) -> None:
+        if self._resubscription:
+            self._resubscription.cancel()
+
     def on_request(self, method: str, params: Object, request_id: Id) -> Json:
         if method == "ping":
             return {}
         if method == "roots/list":
             return {"roots": []}
+        if method in _INPUT_REQUESTS:
+            self.input_requests += 1
+            raise RemoteError.of(protocol.METHOD_NOT_FOUND, NO_INPUT)
         raise RemoteError.of(protocol.METHOD_NOT_FOUND, f"Warmline does not serve {method}.")
 
     def on_notification(self, method: str, params: Object) -> None:
@@ -155,14 +179,31 @@ class McpClient(Handler):
         if not isinstance(versions, list) or protocol.STATELESS_VERSION not in versions:
             raise RemoteError.of(protocol.UNSUPPORTED_VERSION, f"it offers revisions {versions!r:.80}")
         self._adopt(protocol.STATELESS_VERSION, answer)
-        wanted = {
-            f"{kind}ListChanged": True
-            for kind in ("tools", "prompts", "resources")
-            if isinstance(self.capabilities.get(kind), dict) and self.capabilities[kind].get("listChanged")
-        }
-        if wanted:
-            # Its reply comes only when the subscription ends.
-            self.peer.forget(self.request("subscriptions/listen", {"notifications": wanted})[0])
+        if self._changing_lists():
+            self._subscribe(_FIRST_DELAY)
+
+    def _changing_lists(self) -> list[str]:
+        offers = {kind: self.capabilities.get(kind) for kind in ("tools", "prompts", "resources")}
+        return [
+            kind for kind, offer in offers.items() if isinstance(offer, dict) and offer.get("listChanged")
+        ]
+
+    def _subscribe(self, delay: float) -> None:
+        """The reply comes only when the subscription ends. Unless it was refused, another follows."""
+        wanted = {f"{kind}ListChanged": True for kind in self._changing_lists()}
+        began = self._loop.time()
+
+        def on_end(reply: asyncio.Future[Json]) -> None:
+            if not isinstance(reply.exception(), RemoteError) and not self.peer.closed.done():
+                pause = _FIRST_DELAY if self._loop.time() - began > _LONGEST_DELAY else delay
+                self._resubscription = self._loop.call_later(pause, self._resubscribe, pause)
+
+        self.request("subscriptions/listen", {"notifications": wanted})[1].add_done_callback(on_end)
+
+    def _resubscribe(self, waited: float) -> None:
+        with suppress(WarmlineError):
+            self._subscribe(min(2 * waited, _LONGEST_DELAY))
+            self.assume_changes()
 
     def _adopt(self, version: str, answer: Object) -> None:
         self.version = version

@@ -31,7 +31,7 @@ class Framing(Protocol):
         """The bytes that carry one message."""
 
 
-class _Partial:
+class Partial:
     """A message that is still arriving. Past the limit it keeps only its ends."""
 
     def __init__(self, limit: int) -> None:
@@ -64,7 +64,7 @@ class Lines:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._partial = _Partial(limit)
+        self._partial = Partial(limit)
 
     def feed(self, data: bytes) -> list[bytes | Oversized]:
         *lines, rest = data.split(b"\n")
@@ -97,7 +97,7 @@ class Frames:
         self._limit = limit
         self._header = b""
         self._length = 0
-        self._partial = _Partial(limit)
+        self._partial = Partial(limit)
         self._reported = False
 
     def feed(self, data: bytes) -> list[bytes | Oversized]:

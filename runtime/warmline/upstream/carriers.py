@@ -1,8 +1,9 @@
-"""Opening the channel to one server: a child's stdio, a WebSocket, or a kit server on a private socket."""
+"""Opening the channel to one server: a child's stdio, a WebSocket, HTTP, or a kit server's socket."""
 
 from __future__ import annotations
 
 import asyncio
+import importlib
 import os
 import re
 import shutil
@@ -16,16 +17,18 @@ from typing import TYPE_CHECKING
 
 from warmline.config.settings import Limits, Server
 from warmline.errors import Unavailable
+from warmline.mcp.client import McpClient
 from warmline.redaction import Secrets
 from warmline.rpc.codec import JSON
-from warmline.rpc.peer import Peer
 from warmline.rpc.wire import StreamWire
 from warmline.upstream.children import Child, Children, Transcript
+from warmline.values import Json
 
 if TYPE_CHECKING:
     from websockets.uri import WebSocketURI
 
     from warmline.rpc.websocket import ClientWire
+    from warmline.upstream.remote import Remote
 
 
 @dataclass(slots=True)
@@ -42,13 +45,15 @@ class Surroundings:
 class Carrier:
     """What is under one connection. `close` is safe after an `open` that failed or was cancelled."""
 
-    def __init__(self, name: str, server: Server, surroundings: Surroundings, peer: Peer) -> None:
+    def __init__(self, name: str, server: Server, surroundings: Surroundings, client: McpClient) -> None:
         self.transcript = Transcript(name, surroundings.secrets)
         self.child: Child | None = None
+        self.remote: Remote | None = None
         self._name = name
         self._server = server
         self._surroundings = surroundings
-        self._peer = peer
+        self._client = client
+        self._peer = client.peer
 
     @property
     def setting(self) -> str:
@@ -56,20 +61,37 @@ class Carrier:
         key = "url" if self._server.url else "python" if self._server.python else "command"
         return self._surroundings.where("servers", self._name, key)
 
-    async def open(self) -> None:
-        """Raises `Unavailable` with a clause that says why not, or `OSError`."""
-        if self._server.url:
-            await self._open_websocket(self._server.url)
+    async def open(self, schema_of: Callable[[str], Json]) -> None:
+        """Connect and shake hands. Raises `Unavailable` with a clause that says why not, or `OSError`."""
+        url = self._server.url or ""
+        if url.lower().startswith("http") and self._server.transport != "ws":
+            await self._open_http(schema_of)
+            return
+        if url:
+            await self._open_websocket(re.sub(r"(?i)^http", "ws", url))
         elif self._server.python:
             await self._open_kit(self._server.python)
         else:
             await self._open_stdio(self._server.command or "")
+        await self._client.open()
 
     async def close(self) -> None:
         self._peer.close()
         self._peer.lose(Unavailable("The connection was closed."))
         if self.child:
             await self.child.end()
+        if self.remote:
+            await self.remote.close()
+
+    async def _open_http(self, schema_of: Callable[[str], Json]) -> None:
+        # Loading aiohttp takes long enough to hold up other servers' calls.
+        await asyncio.to_thread(importlib.import_module, "warmline.upstream.remote")
+        from warmline.upstream.remote import Remote
+
+        server = self._server
+        tls = await asyncio.to_thread(_trust, server.ca_file) if server.ca_file else None
+        self.remote = Remote(self._client, server, self._surroundings.limits, tls, schema_of)
+        await self.remote.open()
 
     async def _open_stdio(self, command: str) -> None:
         limits = self._surroundings.limits

@@ -10,20 +10,17 @@ from math import inf
 from typing import Protocol
 
 from warmline.config.settings import Server
-from warmline.errors import Timeout, Unavailable, WarmlineError
+from warmline.errors import Timeout, WarmlineError
 from warmline.upstream.carriers import Surroundings
 from warmline.upstream.connection import Connection
+from warmline.upstream.retry import Down
 from warmline.upstream.slot import Slot
-from warmline.values import Object
+from warmline.values import Json, Object
 
 IDLE = 60.0
 """Seconds after which an unused connection above `pool.min` closes."""
 MAX_SESSIONS = 10_000
 """Sessions whose connection is remembered."""
-
-
-class Down(Unavailable):
-    """The server has failed to come up several times in a row, so trying again at once will not help."""
 
 
 class Observer(Protocol):
@@ -33,6 +30,9 @@ class Observer(Protocol):
     def on_event(self, connection: Connection, method: str, params: Object) -> None: ...
 
     def on_connection_lost(self) -> None: ...
+
+    def schema_of(self, tool: str) -> Json:
+        """The input schema of the tool that the server calls so, or None."""
 
 
 class Pool:
@@ -44,6 +44,7 @@ class Pool:
         self.in_flight = 0
         self.error: WarmlineError | None = None
         self._loop = asyncio.get_running_loop()
+        self.last_used = self._loop.time()
         self.tried: asyncio.Future[None] = self._loop.create_future()
         """Resolves when the first attempt to connect has ended, either way."""
         self._surroundings = surroundings
@@ -54,6 +55,12 @@ class Pool:
         self._sessions: OrderedDict[Hashable, Connection] = OrderedDict()
         self._quiet: asyncio.Event | None = None
         self._closed = False
+
+    @property
+    def busy(self) -> bool:
+        """Whether closing it now could cut a call short, even one that was given up on."""
+        doubts = any(slot.connection and slot.connection.doubts for slot in self._slots)
+        return bool(self.in_flight or self._waiters or doubts)
 
     def start(self) -> None:
         for _ in range(max(self.server.pool.min, 1)):
@@ -101,7 +108,7 @@ class Pool:
     def release(self, connection: Connection) -> None:
         self.in_flight -= 1
         connection.in_flight -= 1
-        connection.last_used = self._loop.time()
+        connection.last_used = self.last_used = self._loop.time()
         if self._waiters or self._quiet:
             self._serve_waiters()
 
@@ -121,7 +128,7 @@ class Pool:
             if connection is None or connection.closed.done():
                 opening = True
                 slot.wanted.set()
-            elif not connection.suspect and (best is None or connection.in_flight < best.in_flight):
+            elif connection.usable and (best is None or connection.in_flight < best.in_flight):
                 best = connection
         busy = best is None or best.in_flight
         if busy and not opening and len(self._slots) < self.server.pool.max and not self._closed:
@@ -184,7 +191,8 @@ class Pool:
     # What a slot asks of its owner.
 
     def new_connection(self) -> Connection:
-        return Connection(self.name, self.server, self._surroundings, self._observer.on_event)
+        observer = self._observer
+        return Connection(self.name, self.server, self._surroundings, observer.on_event, observer.schema_of)
 
     async def prepare(self, connection: Connection) -> None:
         if not self._is_connected():

@@ -51,6 +51,7 @@ class Slot:
         """Set while a call waits for a connection."""
         self._owner = owner
         self._failures = 0
+        self._asked_pause = 0.0
         self._loop = asyncio.get_running_loop()
 
     def start(self) -> asyncio.Task[None]:
@@ -123,6 +124,7 @@ class Slot:
             _log.error("connecting failed unexpectedly", server=self._owner.name, exc_info=error)
             error = Internal(f"Server '{self._owner.name}' could not be opened. The log has the details.")
         self._failures += 1
+        self._asked_pause = error.data.get("retry_after", 0)
         self.wanted.clear()
         if self._failures & (self._failures - 1) == 0:  # The 1st, 2nd, 4th, 8th...
             _log.warning("cannot connect", server=self._owner.name, error=error.message, tries=self._failures)
@@ -130,8 +132,9 @@ class Slot:
         return False
 
     async def _back_off(self) -> None:
+        pause, self._asked_pause = self._asked_pause, 0
         delay = min(FIRST_DELAY * 2 ** min(self._failures, 20), LONGEST_DELAY) * random.uniform(0.7, 1)
-        await asyncio.sleep(min(delay, URGENT_DELAY))
+        await asyncio.sleep(max(pause, min(delay, URGENT_DELAY)))
         with suppress(TimeoutError):
             async with asyncio.timeout(delay - URGENT_DELAY):
                 await self.wanted.wait()

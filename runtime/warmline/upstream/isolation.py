@@ -1,0 +1,120 @@
+"""What sessions have of a server: a connection each if it is isolated, and word when theirs is replaced."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Hashable
+
+from msgspec.structs import replace
+
+from warmline.config.settings import PoolSize, Server
+from warmline.effort import Tasks
+from warmline.errors import Overloaded
+from warmline.upstream.carriers import Surroundings
+from warmline.upstream.connection import Connection
+from warmline.upstream.pool import MAX_SESSIONS, Observer, Pool
+from warmline.upstream.retry import Down
+from warmline.values import Json, Object
+
+
+class Isolation:
+    """A pool of one connection for each session, from its first call until it has been idle for long."""
+
+    def __init__(self, name: str, server: Server, surroundings: Surroundings, observer: Observer) -> None:
+        self._name = name
+        self._server = replace(server, pool=PoolSize())
+        self._surroundings = surroundings
+        self._observer = _Private(observer)
+        self._loop = asyncio.get_running_loop()
+        self._pools: dict[Hashable, Pool] = {}
+        self._timers: dict[Hashable, asyncio.TimerHandle] = {}
+        self._closing = Tasks()
+        self._closed = False
+
+    def statuses(self) -> list[Object]:
+        return [pool.status() for pool in self._pools.values()]
+
+    def adjust(self, server: Server) -> None:
+        self._server = replace(server, pool=PoolSize())
+        for pool in self._pools.values():
+            pool.server = self._server
+
+    def pool_of(self, session: Hashable) -> Pool:
+        """Acquire from it at once, or it may close. Raises `Overloaded` if there is no room for another."""
+        if session not in self._pools:
+            if self._closed:
+                raise Down(f"Server '{self._name}' was stopped before the call was sent. Try again.")
+            while len(self._pools) >= self._server.max_sessions:
+                self._end(self._longest_idle(), 0)
+            self._pools[session] = pool = Pool(self._name, self._server, self._surroundings, self._observer)
+            pool.start()
+            self._timers[session] = self._loop.call_later(self._server.idle, self._review, session)
+        return self._pools[session]
+
+    async def close(self, drain: float) -> None:
+        self._closed = True
+        for session in list(self._pools):
+            self._end(session, drain)
+        await self._closing.wait()
+
+    def _longest_idle(self) -> Hashable:
+        idle = [session for session, pool in self._pools.items() if not pool.busy]
+        if not idle:
+            raise Overloaded(
+                f"Server '{self._name}' has calls in flight for {len(self._pools)} sessions. Try again, "
+                f"or raise {self._surroundings.where('servers', self._name, 'max_sessions')}."
+            )
+        return min(idle, key=lambda session: self._pools[session].last_used)
+
+    def _review(self, session: Hashable) -> None:
+        pool = self._pools[session]
+        left = self._server.idle - (0 if pool.busy else self._loop.time() - pool.last_used)
+        if left > 0:
+            self._timers[session] = self._loop.call_later(left, self._review, session)
+        else:
+            self._end(session, 0)
+
+    def _end(self, session: Hashable, drain: float) -> None:
+        self._timers.pop(session).cancel()
+        self._closing.spawn(self._pools.pop(session).close(drain))
+
+
+class _Private:
+    """Observes a session's connection. What that announces or lists is no business of other sessions."""
+
+    def __init__(self, shared: Observer) -> None:
+        self._shared = shared
+
+    async def on_first_connection(self, connection: Connection) -> None:
+        """The tools are known from the shared connection."""
+
+    def on_event(self, connection: Connection, method: str, params: Object) -> None:
+        """Nobody else may hear it."""
+
+    def on_connection_lost(self) -> None:
+        self._shared.on_connection_lost()
+
+    def schema_of(self, tool: str) -> Json:
+        return self._shared.schema_of(tool)
+
+
+class Resets:
+    """Remembers each session's last connection, so that it can be told once that it has another."""
+
+    def __init__(self) -> None:
+        self._last: OrderedDict[Hashable, int] = OrderedDict()
+        self._untold: set[Hashable] = set()
+
+    def note(self, session: Hashable, connection: Connection) -> None:
+        if self._last.pop(session, connection.serial) != connection.serial:
+            self._untold.add(session)
+        self._last[session] = connection.serial
+        if len(self._last) > MAX_SESSIONS:
+            self._untold.discard(self._last.popitem(last=False)[0])
+
+    def take(self, session: Hashable) -> bool:
+        """Whether the session's connection was replaced since this last said so."""
+        untold = session in self._untold
+        self._untold.discard(session)
+        return untold

@@ -1,0 +1,63 @@
+"""A conversation with a server over HTTP, in whichever transport it speaks. Importing this loads aiohttp."""
+
+from __future__ import annotations
+
+import ssl
+from collections.abc import Callable
+
+from warmline.config.settings import Limits, Server
+from warmline.errors import WarmlineError
+from warmline.mcp.client import HandshakeRefused, McpClient
+from warmline.upstream.legacy import LegacyChannel
+from warmline.upstream.posting import PostingChannel
+from warmline.upstream.streamable import StreamableChannel
+from warmline.upstream.web import Web
+from warmline.values import Json
+
+
+class Remote:
+    def __init__(
+        self,
+        client: McpClient,
+        server: Server,
+        limits: Limits,
+        tls: ssl.SSLContext | None,
+        schema_of: Callable[[str], Json],
+    ) -> None:
+        self._client = client
+        self._transport = server.transport
+        self._limits = limits
+        self._web = Web(server, tls)
+        self.channel: PostingChannel = StreamableChannel(client, self._web, limits, schema_of)
+
+    async def open(self) -> None:
+        """Shake hands over Streamable HTTP, failing that over legacy SSE, unless the config forces one."""
+        if self._transport == "sse":
+            await self._open_legacy(None)
+            return
+        self._client.peer.attach(self.channel)
+        try:
+            await self._client.open()
+        except HandshakeRefused as refusal:
+            if self._transport:
+                raise
+            await self.channel.end()
+            await self._open_legacy(refusal)
+
+    async def close(self) -> None:
+        try:
+            await self.channel.end()
+        finally:
+            await self._web.close()
+
+    async def _open_legacy(self, refusal: HandshakeRefused | None) -> None:
+        self.channel = channel = LegacyChannel(self._client.peer, self._web, self._limits)
+        try:
+            await channel.open()
+        except WarmlineError as error:
+            # With no sign of the old transport, why the new one failed says more.
+            if refusal and not channel.offered and not error.data:
+                raise refusal from None
+            raise
+        self._client.peer.attach(channel)
+        await self._client.open()

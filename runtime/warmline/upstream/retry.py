@@ -1,0 +1,19 @@
+"""How long to wait before a request is sent again."""
+
+from __future__ import annotations
+
+import random
+
+from warmline.errors import Unavailable, WarmlineError
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+
+
+class Down(Unavailable):
+    """Nothing was done, and trying again at once will not help: the server keeps failing, or refuses us."""
+
+
+def pause_after(error: WarmlineError, attempts: int) -> float:
+    """A jittered back-off, on top of any wait that the server asked for."""
+    back_off = min(_FIRST_PAUSE * 2 ** (attempts - 1), _LONGEST_PAUSE) * random.uniform(0.5, 1)
+    return float(error.data.get("retry_after", 0) + back_off)
