@@ -6,11 +6,13 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from warmline.api.desk import Desk
+from warmline.caller import Caller
 from warmline.config.settings import Limits
 from warmline.dispatch.call import Call, Outcome, ToolFailed
 from warmline.dispatch.tool import Tool
-from warmline.errors import UnknownTool, WarmlineError
+from warmline.errors import NotFound, UnknownTool, WarmlineError
 from warmline.listeners.gateway_documents import Documents, Guest, text_param
+from warmline.listeners.gateway_notices import Notices
 from warmline.mcp import protocol, results
 from warmline.mcp.server import McpServer, Request
 from warmline.rpc.peer import RemoteError
@@ -21,7 +23,8 @@ _INFO = {"name": "warmline", "version": __version__}
 _CAPABILITIES: Object = {
     "tools": {"listChanged": True},
     "prompts": {"listChanged": True},
-    "resources": {"listChanged": True},
+    "resources": {"listChanged": True, "subscribe": True},
+    "logging": {},
     "completions": {},
 }
 _SEARCH_FIRST = (
@@ -36,6 +39,7 @@ class Gateway:
         self._dispatcher = desk.services.dispatcher
         self._registry = self._dispatcher.registry
         documents = Documents(self._registry)
+        self._notices = Notices(self._registry, documents)
         self._methods: dict[str, Callable[[Guest, Request], Json]] = {
             "tools/list": self._list_tools,
             "tools/call": self._call_tool,
@@ -45,6 +49,9 @@ class Gateway:
             "resources/templates/list": documents.list_templates,
             "resources/read": documents.read_resource,
             "completion/complete": documents.complete,
+            "resources/subscribe": self._notices.subscribe,
+            "resources/unsubscribe": self._notices.unsubscribe,
+            "logging/setLevel": self._notices.set_level,
         }
 
     @property
@@ -60,15 +67,21 @@ class Gateway:
 
     def follow(self, guest: Guest, server: McpServer) -> None:
         """Have the server announce the changes that its client may see, until its peer closes."""
+        self._notices.follow(guest, server)
 
-        def hear(source: str, method: str, params: Object) -> None:
-            if method not in protocol.LIST_CHANGES or guest.only not in (None, source):
-                return
-            if "/tools/" in method or guest.caller.may_use_server(source):
-                server.announce(method)
+    def check_server(self, caller: Caller, only: str | None) -> None:
+        """Raises `NotFound` for a server that is not there, if the caller would be allowed to see it."""
+        if only is not None and only not in self._registry.sources and caller.may_use_server(only):
+            raise NotFound(f"There is no server '{only[:200]}'. `warmline status` lists them.")
 
-        self._registry.listeners.add(hear)
-        server.peer.closed.add_done_callback(lambda _: self._registry.listeners.discard(hear))
+    async def input_schema(self, guest: Guest, name: Json) -> Object | None:
+        """None for a tool that cannot be called. The call itself says why."""
+        try:
+            full_name = _full_name(guest, str(name))
+            tool = self._registry.known(full_name, guest.caller)
+            return (tool or await self._registry.find(full_name, guest.caller, patient=False)).input_schema
+        except WarmlineError:
+            return None
 
     def _searches(self, guest: Guest) -> bool:
         return guest.only is None and self._desk.services.config.settings.gateway.expose == "search"
@@ -86,7 +99,7 @@ class Gateway:
         name, args = text_param(request.params, "name"), request.params.get("arguments") or {}
         if not isinstance(args, dict):
             raise RemoteError.of(protocol.INVALID_PARAMS, "'arguments' must be an object.")
-        tool = name if guest.only is None else f"{guest.only}__{name}"
+        tool = _full_name(guest, name)
         try:
             outcome = self._dispatcher.begin(
                 Call(guest.caller, tool, args, guest.session, progress=request.progress)
@@ -96,12 +109,15 @@ class Gateway:
         return (
             _success(outcome, request)
             if isinstance(outcome, Outcome)
-            else self._finish_call(outcome, request)
+            else self._finish_call(guest, tool, outcome, request)
         )
 
-    async def _finish_call(self, outcome: Awaitable[Outcome], request: Request) -> Object:
+    async def _finish_call(
+        self, guest: Guest, tool: str, outcome: Awaitable[Outcome], request: Request
+    ) -> Object:
         try:
-            return _success(await outcome, request)
+            with self._notices.relaying_log(guest, request, tool):
+                return _success(await outcome, request)
         except WarmlineError as error:
             return self._failure(error, request)
 
@@ -113,6 +129,10 @@ class Gateway:
         if isinstance(error, UnknownTool):
             raise RemoteError.of(protocol.INVALID_PARAMS, error.message, {"kind": error.kind})
         return results.from_failure(error.brief()["message"]) | {"_meta": {protocol.ERROR_KIND: error.kind}}
+
+
+def _full_name(guest: Guest, name: str) -> str:
+    return name if guest.only is None else f"{guest.only}__{name}"
 
 
 def _success(outcome: Outcome, request: Request) -> Object:

@@ -6,7 +6,7 @@ Prompts are named like tools. Resources keep their URIs, since results and other
 from __future__ import annotations
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import structlog
 
@@ -33,6 +33,10 @@ class Guest:
     session: str | None = None
     only: str | None = None
     """The one server that it sees, under that server's own names."""
+    log_level: str | None = None
+    """The least severe of the servers' log messages that it wants. None for none."""
+    watched: dict[str, str] = field(default_factory=dict)
+    """The server of each resource that it has subscribed to."""
 
 
 class Documents:
@@ -60,7 +64,7 @@ class Documents:
         return {"resourceTemplates": found}
 
     async def read_resource(self, guest: Guest, request: Request) -> Json:
-        return await self._ask_owner(guest, text_param(request.params, "uri"), "resources/read", request)
+        return (await self.ask_owner(guest, text_param(request.params, "uri"), "resources/read", request))[1]
 
     async def complete(self, guest: Guest, request: Request) -> Json:
         ref = request.params.get("ref")
@@ -68,7 +72,9 @@ class Documents:
             raise RemoteError.of(protocol.INVALID_PARAMS, "'ref' must be an object.")
         try:
             if ref.get("type") != "ref/prompt":
-                return await self._ask_owner(guest, text_param(ref, "uri"), "completion/complete", request)
+                return (await self.ask_owner(guest, text_param(ref, "uri"), "completion/complete", request))[
+                    1
+                ]
             source, name = await self._prompt(guest, text_param(ref, "name"))
             return await _relay(
                 source, "completion/complete", request.params | {"ref": ref | {"name": name}}, guest
@@ -120,13 +126,13 @@ class Documents:
                 return source, own
         raise RemoteError.of(protocol.INVALID_PARAMS, f"There is no prompt '{name[:200]}'.")
 
-    async def _ask_owner(self, guest: Guest, uri: str, method: str, request: Request) -> Json:
+    async def ask_owner(self, guest: Guest, uri: str, method: str, request: Request) -> tuple[Source, Json]:
         """Ask the server that listed the URI; failing that, each in turn, since not all are listed."""
         sources = await self._sources(guest, "resources")
         failure: WarmlineError | None = None
         for source in [source for source in sources if (source.name, uri) in self._owners][:1] or sources:
             try:
-                return await _relay(source, method, request.params, guest)
+                return source, await _relay(source, method, request.params, guest)
             except WarmlineError as error:
                 failure = failure or error
         if failure and not (isinstance(failure, RemoteError) and failure.error.get("code") == _NO_RESOURCE):

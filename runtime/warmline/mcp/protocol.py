@@ -9,6 +9,7 @@ VERSION = "io.modelcontextprotocol/protocolVersion"
 CLIENT_CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 CLIENT_INFO = "io.modelcontextprotocol/clientInfo"
 SERVER_INFO = "io.modelcontextprotocol/serverInfo"
+LOG_LEVEL = "io.modelcontextprotocol/logLevel"
 SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 
 POLICY = "warmline/policy"
@@ -24,8 +25,11 @@ RESET = "warmline/reset"
 
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
+MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 
+RESOURCE_UPDATED = "notifications/resources/updated"
+LOG_MESSAGE = "notifications/message"
 LIST_CHANGES = {
     "notifications/tools/list_changed": "toolsListChanged",
     "notifications/prompts/list_changed": "promptsListChanged",

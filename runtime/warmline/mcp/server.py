@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from types import CoroutineType
 
+from warmline.errors import WarmlineError
 from warmline.mcp import protocol
 from warmline.rpc.peer import Handler, Id, Peer, RemoteError
 from warmline.values import Json, Object
@@ -21,6 +23,8 @@ _CACHEABLE = frozenset(
         "resources/read",
     }
 )
+_HANDSHAKE_ONLY = frozenset({"logging/setLevel", "resources/subscribe", "resources/unsubscribe"})
+_URIS = "resourceSubscriptions"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +36,8 @@ class Request:
     stateless: bool
     progress: Callable[[Object], None] | None
     """Sends `{progress, total?, message?}`. None when the client did not ask for progress."""
+    notify: Callable[[str, Object], None]
+    """Sends any other notification that belongs to this request."""
 
 
 class McpServer(Handler):
@@ -58,6 +64,10 @@ class McpServer(Handler):
         self._initialized = False
         self._subscriptions: dict[Id, Object] = {}
 
+    def resume(self) -> None:
+        """Take the handshake as made. Over HTTP it came in another request."""
+        self._initialized = True
+
     def announce(self, change: str) -> None:
         """Send one of `protocol.LIST_CHANGES`, if the client listens for it."""
         if self._initialized:
@@ -65,6 +75,15 @@ class McpServer(Handler):
         for request_id, wanted in self._subscriptions.items():
             if wanted.get(protocol.LIST_CHANGES[change]):
                 self.peer.notify(change, {"_meta": {protocol.SUBSCRIPTION: request_id}})
+
+    def announce_update(self, uri: str) -> None:
+        """Say that a resource has changed. Call it only for one that `resources/subscribe` accepted."""
+        if self._initialized:
+            self.peer.notify(protocol.RESOURCE_UPDATED, {"uri": uri})
+        for request_id, wanted in self._subscriptions.items():
+            if uri in wanted.get(_URIS, ()):
+                params = {"uri": uri, "_meta": {protocol.SUBSCRIPTION: request_id}}
+                self.peer.notify(protocol.RESOURCE_UPDATED, params)
 
     def on_request(self, method: str, params: Object, request_id: Id) -> Json:
         meta = params.get("_meta")
@@ -75,7 +94,7 @@ class McpServer(Handler):
             return self._initialize(params)
         if method == "ping":
             return {}
-        return self._serve(method, Request(params, meta, False, self._reporter(meta)))
+        return self._serve(method, self._request(params, meta, stateless=False))
 
     def on_notification(self, method: str, params: Object) -> None:
         if method == "notifications/cancelled":
@@ -94,17 +113,20 @@ class McpServer(Handler):
     def _serve(self, method: str, request: Request) -> Json:
         serve = self._methods.get(method)
         if serve is None:
-            raise RemoteError.of(protocol.METHOD_NOT_FOUND, f"Method not found: {method}")
+            raise _no_method(method)
         return serve(request)
 
     def _serve_stateless(self, method: str, params: Object, meta: Object, request_id: Id) -> Json:
-        _check_envelope(meta)
+        check_envelope(meta)
+        _check_version(meta)
         if method == "server/discover":
             result: Json = {"supportedVersions": [protocol.STATELESS_VERSION], **self._offer}
         elif method == "subscriptions/listen":
             return self._listen(params, request_id)
+        elif method in _HANDSHAKE_ONLY:
+            raise _no_method(method)
         else:
-            result = self._serve(method, Request(params, meta, True, self._reporter(meta)))
+            result = self._serve(method, self._request(params, meta, stateless=True))
         if type(result) is CoroutineType:
             return self._complete_later(method, result)
         return self._complete(method, result)
@@ -121,7 +143,9 @@ class McpServer(Handler):
         asked = params.get("notifications")
         if not isinstance(asked, dict):
             raise RemoteError.of(protocol.INVALID_PARAMS, "'notifications' must be an object.")
-        granted = {flag: True for flag in protocol.LIST_CHANGES.values() if asked.get(flag)}
+        granted: Object = {flag: True for flag in protocol.LIST_CHANGES.values() if asked.get(flag)}
+        if isinstance(asked.get(_URIS), list) and "resources/subscribe" in self._methods:
+            granted[_URIS] = [uri for uri in asked[_URIS] if await self._grants("resources/subscribe", uri)]
         acknowledgement = {"notifications": granted, "_meta": {protocol.SUBSCRIPTION: request_id}}
         self.peer.notify("notifications/subscriptions/acknowledged", acknowledgement)
         self._subscriptions[request_id] = granted
@@ -129,6 +153,21 @@ class McpServer(Handler):
             await asyncio.wait([self.peer.closed])
         finally:
             del self._subscriptions[request_id]
+            for uri in granted.get(_URIS, ()):
+                if not any(uri in other.get(_URIS, ()) for other in self._subscriptions.values()):
+                    await self._grants("resources/unsubscribe", uri)
+
+    async def _grants(self, method: str, uri: Json) -> bool:
+        """Do for a subscription what a client of the handshake era would ask for itself."""
+        with suppress(WarmlineError):
+            result = self._serve(method, self._request({"uri": uri}, {}, stateless=True))
+            if type(result) is CoroutineType:
+                await result
+            return True
+        return False
+
+    def _request(self, params: Object, meta: Object, *, stateless: bool) -> Request:
+        return Request(params, meta, stateless, self._reporter(meta), self.peer.notify)
 
     def _reporter(self, meta: Object) -> Callable[[Object], None] | None:
         token = meta.get("progressToken")
@@ -137,11 +176,21 @@ class McpServer(Handler):
         return lambda update: self.peer.notify("notifications/progress", update | {"progressToken": token})
 
 
-def _check_envelope(meta: Object) -> None:
+def _no_method(method: str) -> RemoteError:
+    return RemoteError.of(protocol.METHOD_NOT_FOUND, f"Method not found: {method[:200]}")
+
+
+def check_envelope(meta: Object) -> None:
+    """Raises `RemoteError` unless `_meta` has what each request of the stateless era must carry."""
     version = meta.get(protocol.VERSION)
     if not isinstance(version, str) or not isinstance(meta.get(protocol.CLIENT_CAPABILITIES), dict):
         needed = f"'{protocol.VERSION}' and '{protocol.CLIENT_CAPABILITIES}'"
         raise RemoteError.of(protocol.INVALID_PARAMS, f"params._meta must carry {needed}.")
+
+
+def _check_version(meta: Object) -> None:
+    """Raises `RemoteError` unless the envelope names the stateless revision."""
+    version = meta[protocol.VERSION]
     if version != protocol.STATELESS_VERSION:
         data = {"requested": version, "supported": [protocol.STATELESS_VERSION]}
         raise RemoteError.of(protocol.UNSUPPORTED_VERSION, f"Unsupported protocol version {version}.", data)
