@@ -1,4 +1,8 @@
 import json
+import subprocess
+import sys
+
+from tests.harness import ROOT
 
 SECRET = "sk-0123456789"
 
@@ -31,3 +35,18 @@ def test_exit_status_tells_a_bad_file_from_servers_that_all_failed(cli):
     assert "No such file" in cli("import", ".mcp.json", status=2).stderr
     write(cli, bad={})
     cli("import", ".mcp.json", status=1)
+
+
+def test_snippet_reaches_the_imported_server_from_a_desktop_apps_bare_environment(cli):
+    (cli.folder / "tools.json").write_text(json.dumps([{"name": "read", "inputSchema": {"type": "object"}}]))
+    args = [str(ROOT / "tests/servers/quirky.py"), json.dumps({"tools": "tools.json", "bare": True})]
+    write(cli, files={"command": sys.executable, "args": args}, needy={"command": "${ABSENT}/server"})
+    entry = cli.json("import", ".mcp.json")["snippet"]["mcpServers"]["warmline"]
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
+    command, pipe = [entry["command"], *entry["args"]], subprocess.PIPE
+    with subprocess.Popen(command, cwd="/", env={"PATH": ""}, stdin=pipe, stdout=pipe, text=True) as gateway:
+        for id, (method, params) in enumerate([("initialize", hello), ("tools/list", {})]):
+            request = {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
+            print(json.dumps(request), file=gateway.stdin, flush=True)
+            reply = next(line for line in map(json.loads, gateway.stdout) if line.get("id") == id)
+    assert "files__read" in [tool["name"] for tool in reply["result"]["tools"]]
