@@ -12,28 +12,46 @@ NODE_SERVERS := @modelcontextprotocol/server-filesystem@2026.8.31 \
 PYTHON_SERVERS := mcp-server-git==2026.10.19 mcp-server-time==2026.10.19
 # The last line of the official SDK that has a WebSocket transport.
 OLD_SDK := mcp==1.30.0 websockets uvicorn
+INSPECTOR := @modelcontextprotocol/inspector@2.12.0
+SUITE := @modelcontextprotocol/conformance@0.2.0-alpha.12
+
+# The inspector and the conformance suite need Node 22. Where the machine's is older, conda-forge has one.
+NODE_IS_RECENT := $(shell node -e 'console.log(parseInt(process.versions.node) >= 22 || "")' 2>/dev/null)
+NODE_22 := $(if $(NODE_IS_RECENT),,.tools/node22/bin/node)
+WITH_NODE_22 := PATH="$(CURDIR)/.tools/node22/bin:$$PATH"
+NPM_INSTALL := npm install --save-exact --ignore-scripts --no-audit --no-fund --loglevel=error
 
 # A stamp is named after its pins, so only a change to them installs again.
 stamp = .tools/$(1)/installed-$(firstword $(shell echo '$(2)' | cksum))
 NODE_STAMP := $(call stamp,node,$(NODE_SERVERS))
 SERVERS_STAMP := $(call stamp,servers,$(PYTHON_SERVERS))
 OLD_SDK_STAMP := $(call stamp,mcp1,$(OLD_SDK))
+INSPECTOR_STAMP := $(call stamp,conformance/inspector,$(INSPECTOR))
+SUITE_STAMP := $(call stamp,conformance/suite,$(SUITE))
 
-.PHONY: help demo test lint docs setup servers
+.PHONY: help demo test chaos conformance lint docs setup servers inspector
 
 help:
-	@echo "make demo     run a plan cold and warm, and show both timelines"
-	@echo "make test     run the tests"
-	@echo "make lint     check style, types and imports"
-	@echo "make docs     regenerate the protocol page from the method table"
-	@echo "make setup    install Warmline and its development tools into .venv"
-	@echo "make servers  install the third-party MCP servers that the tests use into .tools"
+	@echo "make demo         run a plan cold and warm, and show both timelines"
+	@echo "make test         run the tests"
+	@echo "make conformance  run the official MCP conformance suite against the gateway and the upstream client"
+	@echo "make chaos        kill the daemon 500 times, and check that no write repeats and no result is lost"
+	@echo "make lint         check style, types and imports"
+	@echo "make docs         regenerate the protocol page from the method table"
+	@echo "make setup        install Warmline and its development tools into .venv"
+	@echo "make servers      install the third-party MCP servers that the tests use into .tools"
 
 demo: setup
 	$(BIN)/warmline demo
 
-test: setup servers
+test: setup servers inspector
 	$(BIN)/pytest -n 3
+
+conformance: setup $(SUITE_STAMP)
+	$(WITH_NODE_22) $(BIN)/python conformance/run.py
+
+chaos: setup
+	$(BIN)/python -m tests.chaos.storm --kills 500
 
 lint: setup
 	$(BIN)/ruff check .
@@ -50,6 +68,14 @@ setup: | $(UV)
 servers: $(SERVERS_STAMP) $(OLD_SDK_STAMP) $(if $(shell command -v npm),$(NODE_STAMP))
 	@command -v npm >/dev/null || echo "npm is not on PATH, so the tests that need Node servers will skip."
 
+inspector: $(if $(NODE_IS_RECENT)$(shell command -v micromamba),$(INSPECTOR_STAMP))
+	@test -f $(INSPECTOR_STAMP) || echo "Neither Node 22 nor micromamba is on PATH, so the tests that need the MCP inspector will skip."
+
+.tools/node22/bin/node:
+	@command -v micromamba >/dev/null || { \
+		echo "This needs Node 22 or later. Put it on PATH, or install micromamba, which fetches it from conda-forge." >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/node22 --override-channels --channel conda-forge nodejs=22
+
 .tools/uv/bin/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
 		echo "Warmline needs Python 3.11 or later. Install it, or name it: make PYTHON=python3.13" >&2; exit 1; }
@@ -60,7 +86,13 @@ servers: $(SERVERS_STAMP) $(OLD_SDK_STAMP) $(if $(shell command -v npm),$(NODE_S
 	.tools/uv/bin/python -m pip install --quiet --disable-pip-version-check uv
 
 $(NODE_STAMP):
-	npm install --prefix $(@D) --save-exact --ignore-scripts --no-audit --no-fund --loglevel=error $(NODE_SERVERS)
+	$(NPM_INSTALL) --prefix $(@D) $(NODE_SERVERS)
+	@rm -f $(@D)/installed-* && touch $@
+
+$(INSPECTOR_STAMP): PACKAGES := $(INSPECTOR)
+$(SUITE_STAMP): PACKAGES := $(SUITE)
+$(INSPECTOR_STAMP) $(SUITE_STAMP): | $(NODE_22)
+	$(WITH_NODE_22) $(NPM_INSTALL) --prefix $(@D) $(PACKAGES)
 	@rm -f $(@D)/installed-* && touch $@
 
 $(SERVERS_STAMP): PACKAGES := $(PYTHON_SERVERS)

@@ -251,3 +251,18 @@ def test_prompts_changes_are_not_announced_to_a_grant_that_cannot_see_them(clien
         client().ask("tools/call", name=f"suite__test_trigger_{kind}_change").read()
     assert next(wide)["method"] == "notifications/prompts/list_changed"
     assert next(narrow)["method"] == "notifications/tools/list_changed"
+
+
+def test_resource_update_goes_only_to_its_watchers_even_after_the_server_restarts(client):
+    uri, updated = "test://watched-resource", "notifications/resources/updated"
+    watcher, leaver, narrow = client(TENANT).begin(), client().begin(), client(NARROW).begin()
+    streams = {who: who.stream() for who in (watcher, leaver, narrow)}
+    replies = [json.load(who.ask("resources/subscribe", uri=uri)) for who in streams]
+    assert ["result" in reply for reply in replies] == [True, True, False]
+    leaver.ask("resources/unsubscribe", uri=uri).read()
+    leaver.ask("tools/call", name="suite__exit").read()
+    until(lambda: uri in leaver.ask("tools/call", name="suite__touch_resources").read().decode())
+    for who, stream in streams.items():
+        who.response(who.http("DELETE"))
+        heard = [event["params"] for event in stream if event["method"] == updated]
+        assert heard == ([{"uri": uri}] if who is watcher else [])

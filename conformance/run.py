@@ -1,0 +1,129 @@
+"""Run the official MCP conformance suite against the gateway and against the upstream client.
+
+`make conformance` installs the suite and runs this. It fails on any failure that the two lists of expected
+failures do not name, and on any entry of theirs that no longer fails.
+"""
+
+import json
+import re
+import shlex
+import socket
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+HERE = Path(__file__).resolve().parent
+SUITE = HERE.parent / ".tools/conformance/suite/node_modules/@modelcontextprotocol/conformance"
+LOOPBACK = HERE.parent / "tests/servers/loopback.cjs"
+REVISIONS = ("2025-11-25", "2026-07-28")
+
+
+def read_yaml(path):
+    return YAML(typ="safe").load(path)
+
+
+@contextmanager
+def gateway(folder):
+    """A daemon with the fixtures behind it. Yields the URL that serves them under their own names."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    fixtures = {"command": sys.executable, "args": [str(HERE / "fixtures.py")]}
+    config = folder / "warmline.yaml"
+    config.write_text(
+        json.dumps({"http": {"listen": address, "auth": "none"}, "servers": {"suite": fixtures}})
+    )
+
+    def warmline(command):
+        line = [sys.executable, "-m", "warmline", command, "-c", config]
+        subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
+
+    warmline("start")
+    try:
+        warmline("tools")  # Waits for the fixtures.
+        yield f"http://{address}/mcp/suite"
+    finally:
+        warmline("stop")
+
+
+def scenarios_of(side, revision):
+    """The scenarios that the revision requires of that side, then those that the suite runs unscored."""
+    listed = read_yaml(SUITE / "requirements" / f"{revision}.yaml")
+    return listed[side], [each["scenario"] for each in listed["not_scored"] if each["leg"] == side]
+
+
+def run_suite(side, revision, target, folder):
+    """The checks of each scenario."""
+    output = folder / f"{side}-{revision}"
+    command = ["node", "--require", LOOPBACK, SUITE / "dist/index.js", side, *target]
+    command += ["--requirements", revision, "--output-dir", output]
+    done = subprocess.run(command, capture_output=True, text=True, check=False, cwd=folder)
+    checks = {}
+    for path in output.rglob("checks.json"):
+        stamped = path.parent.relative_to(output).as_posix().removeprefix(f"{side}-")
+        name = re.sub(r"-\d{4}-\d\d-\d\dT.*", "", stamped)
+        checks[name] = json.loads(path.read_text())
+    if not checks:
+        sys.exit(f"The suite ran no {side} scenario of {revision}:\n{done.stdout}{done.stderr}")
+    return checks
+
+
+def judge(scenario, checks, expected):
+    """The verdict, and the entries of `expected` that it rests on. Prints what failed unexpectedly."""
+    faults = [check for check in checks if check["status"] in ("FAILURE", "WARNING")]
+    if checks and not faults:
+        return "passed" if any(check["status"] == "SUCCESS" for check in checks) else "skipped", set()
+    if scenario in expected:
+        return "expected", {scenario}
+    faults = faults or [{"id": "nothing", "errorMessage": "The suite checked nothing."}]
+    surprises = [fault for fault in faults if f"{scenario}:{fault['id']}" not in expected]
+    for fault in surprises:
+        print(f"FAILED {scenario}:{fault['id']}: {fault.get('errorMessage') or fault.get('description')}")
+    return "failed" if surprises else "expected", {f"{scenario}:{fault['id']}" for fault in faults}
+
+
+def report(side, results):
+    """Print the counts of one side. Returns whether all is as expected."""
+    expected = set(read_yaml(HERE / f"{side}-expected.yaml")[side])
+    stale, failed = set(expected), 0
+    for revision, checks in results.items():
+        for kind, scenarios in zip(("required", "unscored"), scenarios_of(side, revision), strict=True):
+            counts = Counter()
+            for scenario in scenarios:
+                verdict, entries = judge(scenario, checks.get(scenario, []), expected)
+                counts[verdict] += 1
+                stale -= entries
+            failed += counts["failed"]
+            print(
+                f"{side} {revision} {kind}: {counts['passed']} of {len(scenarios)} passed,"
+                f" {counts['skipped']} did not apply, {counts['expected']} failed as expected,"
+                f" {counts['failed']} failed"
+            )
+    for entry in sorted(stale):
+        print(f"STALE {entry} no longer fails. Take it out of {side}-expected.yaml.")
+    return not (failed or stale)
+
+
+def try_gateway(folder):
+    with gateway(folder) as url:
+        return {revision: run_suite("server", revision, ["--url", url], folder) for revision in REVISIONS}
+
+
+def try_client(folder):
+    target = ["--command", shlex.join([sys.executable, str(HERE / "client.py")])]
+    return {revision: run_suite("client", revision, target, folder) for revision in REVISIONS}
+
+
+def main(sides):
+    trials = {"server": try_gateway, "client": try_client}
+    with tempfile.TemporaryDirectory() as folder:
+        verdicts = [report(side, trials[side](Path(folder))) for side in sides or trials]
+    return 0 if all(verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
