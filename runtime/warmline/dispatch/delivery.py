@@ -57,7 +57,8 @@ class Delivery:
                     await asyncio.sleep(self._pause_after(error))
         except (Unavailable, Timeout, Overloaded) as error:
             cause = timed_out(self._tool, self._call) if isinstance(error, Timeout) else error
-            raise (self._unknown(cause.message) if self._in_doubt else cause) from None
+            running = " It was left running, so it may yet take effect." if isinstance(error, Timeout) else ""
+            raise (self._unknown(cause.message + running) if self._in_doubt else cause) from None
         except asyncio.CancelledError:
             if self._in_doubt:
                 raise self._unknown("The call was cancelled.") from None

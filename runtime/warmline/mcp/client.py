@@ -10,7 +10,7 @@ from contextlib import suppress
 from warmline import values
 from warmline.errors import TooLarge, Unavailable, WarmlineError
 from warmline.mcp import protocol
-from warmline.rpc.peer import Handler, Id, Peer, RemoteError, UnreadableReply
+from warmline.rpc.peer import Handler, Id, Lost, Peer, RemoteError, UnreadableReply
 from warmline.values import Json, Object
 from warmline.version import __version__
 
@@ -19,6 +19,8 @@ NO_INPUT = "Warmline cannot ask a user or a model for input."
 """The answer to a server that asks for elicitation or sampling."""
 
 _INPUT_REQUESTS = ("elicitation/create", "sampling/createMessage")
+_DISCOVERY = 5.0
+"""Seconds after which a server that ignores `server/discover` is taken for an older one."""
 _FIRST_DELAY, _LONGEST_DELAY = 0.25, 30.0
 _RESULT_KEYS = (b'"result"', b"\xa6result")  # In JSON and in msgpack.
 _INFO = {"name": "warmline", "version": __version__}
@@ -55,12 +57,16 @@ class McpClient(Handler):
     def stateless(self) -> bool:
         return self.version == protocol.STATELESS_VERSION
 
-    async def open(self) -> None:
-        """Agree on a revision.
+    async def open(self, *, stateless_first: bool = False) -> None:
+        """Agree on a revision, or raise `HandshakeRefused`.
 
-        `initialize` goes first: some older servers exit or hang on any other first message, while a
-        stateless server just refuses it.
+        On a stream `initialize` goes first: some older servers exit or hang on any other first message,
+        while a stateless server just refuses it. Over HTTP a refusal costs only its own request.
         """
+        if stateless_first:
+            with suppress(RemoteError, UnreadableReply, Lost, TimeoutError):
+                async with asyncio.timeout(_DISCOVERY):
+                    return await self._discover()
         try:
             await self._initialize()
         except RemoteError as refusal:
@@ -174,7 +180,13 @@ class McpClient(Handler):
         self.peer.notify("notifications/initialized", {})
 
     async def _discover(self) -> None:
-        answer = await self.peer.call("server/discover", {"_meta": _ENVELOPE})
+        try:
+            answer = await self.peer.call("server/discover", {"_meta": _ENVELOPE})
+        except RemoteError as refusal:
+            # A refusal names the revisions to try again with.
+            if not _supports_stateless(refusal):
+                raise
+            answer = await self.peer.call("server/discover", {"_meta": _ENVELOPE})
         versions = answer.get("supportedVersions") if isinstance(answer, dict) else None
         if not isinstance(versions, list) or protocol.STATELESS_VERSION not in versions:
             raise RemoteError.of(protocol.UNSUPPORTED_VERSION, f"it offers revisions {versions!r:.80}")
@@ -209,6 +221,12 @@ class McpClient(Handler):
         self.version = version
         capabilities = answer.get("capabilities")
         self.capabilities = capabilities if isinstance(capabilities, dict) else {}
+
+
+def _supports_stateless(refusal: RemoteError) -> bool:
+    data = refusal.error.get("data")
+    supported = data.get("supported") if isinstance(data, dict) else None
+    return isinstance(supported, list) and protocol.STATELESS_VERSION in supported
 
 
 def _mended(error: UnreadableReply) -> Json:

@@ -25,21 +25,22 @@ class Remote:
         schema_of: Callable[[str], Json],
     ) -> None:
         self._client = client
-        self._transport = server.transport
+        self._server = server
         self._limits = limits
         self._web = Web(server, tls)
         self.channel: PostingChannel = StreamableChannel(client, self._web, limits, schema_of)
 
     async def open(self) -> None:
         """Shake hands over Streamable HTTP, failing that over legacy SSE, unless the config forces one."""
-        if self._transport == "sse":
+        if self._server.transport == "sse":
             await self._open_legacy(None)
             return
         self._client.peer.attach(self.channel)
         try:
-            await self._client.open()
+            # Only the handshake era has sessions, and isolation is there to give each its own.
+            await self._client.open(stateless_first=not self._server.isolate)
         except HandshakeRefused as refusal:
-            if self._transport:
+            if self._server.transport:
                 raise
             await self.channel.end()
             await self._open_legacy(refusal)
