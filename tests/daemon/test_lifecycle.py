@@ -1,3 +1,4 @@
+import shutil
 import signal
 import stat
 import subprocess
@@ -103,3 +104,26 @@ def test_second_signal_or_the_end_of_the_drain_answers_what_is_left(daemon, shop
     assert wl.failure(read).kind == "cancelled"
     assert wl.result(run)["status"] == "running"
     assert made.process.wait(20) == 0 and not alive(pid)
+
+
+def test_daemon_ends_when_its_state_folder_is_removed_and_spares_its_successor(daemon):
+    first, second = daemon({}), daemon({})
+    first.start()
+    shutil.rmtree(first.state_dir)
+    second.start()
+    assert first.process.wait(30) == 0
+    assert second.connect().ask("status")["pid"] == second.process.pid
+
+
+def test_reload_picks_up_an_edited_tool_and_logs_rules_that_do_nothing(daemon, tmp_path):
+    source = "from warmline_tools import Server\ns = Server('m')\n@s.tool\ndef f(n: int | None):\n    return n + {}\n"
+    (tmp_path / "m.py").write_text(source.format(1))
+    running = daemon(
+        {"servers": {"m": {"python": "m.py", "tools": {"m__f": {"timeout": 5}, "f": {"ttl": 5}}}}}
+    )
+    wl = running.start()
+    assert wl.value("m__f", n=1.0) == 2
+    assert 'n: "x" is not of type "integer"' in wl.refused("tools.call", tool="m__f", args={"n": "x"}).message
+    (tmp_path / "m.py").write_text(source.format(100))
+    assert (wl.ask("reload")["changed"], wl.value("m__f", n=1)) == (["m"], 101)
+    until(lambda: {line.get("rule") for line in running.log()} >= {"m__f", "f"})

@@ -173,3 +173,22 @@ def test_cancelled_rollback_stops_after_the_undo_in_flight(wl, shop):
     shop.open("go")
     report = wl.result(cancel)
     assert (report["status"], statuses(report)) == ("cancelled", {"a": "succeeded", "b": "undone"})
+
+
+def test_undo_with_bad_arguments_is_refused_before_the_write_is_sent(wl, shop):
+    plan = {"steps": {"a": charge(1, undo={"tool": "shop__square", "args": {"nn": ref("result")}})}}
+    assert wl.refused("runs.start", plan=plan).data["problems"][0]["path"] == ["steps", "a", "undo", "args"]
+    assert shop.calls() == []
+
+
+def test_success_is_not_settled_without_the_value_that_a_later_step_reads(wl, shop):
+    wl.run(
+        {"steps": {"a": charge(1, args={"gate": "never"}, timeout=0.3), "b": echo(ref("a", "id"))}}, run="r"
+    )
+    assert "reads 'id'" in wl.refused("runs.resume", run="r", settle={"a": {"status": "succeeded"}}).message
+    assert (
+        wl.ask("runs.resume", run="r", settle={"a": {"status": "succeeded", "value": {"id": 7}}})["output"][
+            "b"
+        ]
+        == 7
+    )

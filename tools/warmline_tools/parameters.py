@@ -42,8 +42,20 @@ class Parameters:
         try:
             keywords: dict[str, Any] = msgspec.convert(arguments, self._shape, dec_hook=hints.from_json)
         except msgspec.ValidationError as error:
-            raise InvalidArgs(f"Bad arguments: {error}.") from error
+            try:
+                keywords = msgspec.convert(_whole(arguments), self._shape, dec_hook=hints.from_json)
+            except msgspec.ValidationError:
+                raise InvalidArgs(f"Bad arguments: {error}.") from error
         return keywords
+
+
+def _whole(value: Json) -> Json:
+    """With 2.0 as 2. JSON Schema counts it as an integer, and some models write every number so."""
+    if isinstance(value, dict):
+        return {key: _whole(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return [_whole(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _is_context(hint: Any) -> bool:

@@ -17,6 +17,7 @@ STARTER = """\
 servers:
   files:                          # its tools are files__read, files__glob, files__grep, ...
     python: warmline_tools.files
+    watch: [.]                    # a change made outside Warmline drops memoized reads
     args: [.]                     # it cannot leave this folder
 
   # git:                          # any MCP server over stdio

@@ -28,7 +28,7 @@ def tools(glob: str | None, config: Path | None, namespace: str | None, as_json:
     for name, server in servers.items():
         if server.state == "down":
             output.note(f"Server '{name}' is down. {server.error or ''}".strip())
-    found = [tool for tool in every if glob is None or values.matches(tool["name"], (glob,))]
+    found = [tool for tool in every if glob is None or values.matches(tool["name"], (glob, f"{glob}__*"))]
     if as_json:
         output.data({"tools": found})
     elif glob is not None and not found:

@@ -9,6 +9,7 @@ import resource
 import signal
 import uuid
 from contextlib import suppress
+from pathlib import Path
 
 import uvloop
 
@@ -51,13 +52,30 @@ async def _live(config: Config, instance: str, secrets: Secrets, log: Log) -> No
         await daemon.start()
         # What exists now lives for good, so the collector need never look at it again.
         gc.freeze()
-        await stop.wait()
+        await _wait_for_stop(stop, config.settings.state_dir)
     finally:
         await daemon.stop(hurry)
         await store.close()
         for number in (*_STOP_SIGNALS, signal.SIGHUP):
             loop.remove_signal_handler(number)
             signal.signal(number, signal.SIG_IGN)
+
+
+async def _wait_for_stop(stop: asyncio.Event, state_dir: Path) -> None:
+    """Also stop if the state folder is removed: no client could find this daemon, nor any stop it."""
+    identity = _identity(state_dir / _STORE)
+    while not stop.is_set():
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stop.wait(), 1)
+        if _identity(state_dir / _STORE) != identity:
+            stop.set()
+
+
+def _identity(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except OSError:
+        return None
 
 
 def _allow_many_connections() -> None:

@@ -15,7 +15,15 @@ from warmline.dispatch.dispatcher import Dispatcher
 from warmline.dispatch.effects import TRAITS
 from warmline.dispatch.tool import Tool
 from warmline.effort import Tasks, aside
-from warmline.errors import Conflict, InputRequired, OutcomeUnknown, ToolError, WarmlineError, from_kind
+from warmline.errors import (
+    Conflict,
+    InputRequired,
+    OutcomeUnknown,
+    ToolError,
+    Unavailable,
+    WarmlineError,
+    from_kind,
+)
 from warmline.results.handles import Results
 from warmline.store.base import CheckFailed, Commit, Entry, Leased, Partition, Store
 from warmline.values import Object
@@ -104,6 +112,8 @@ class Keys:
                 attempt.fence = await asyncio.shield(claiming)
             except (Leased, CheckFailed):
                 await asyncio.sleep(_POLL)  # Another daemon is making the call.
+            except Unavailable as error:
+                raise (_unknown(call.tool, error.message) if "effect" in head else error) from None
             except asyncio.CancelledError:
                 attempt.fence = await claiming
                 await self._release(attempt)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Callable, Coroutine, Mapping
 from pathlib import Path
 from typing import Any
+
+import structlog
 
 from warmline.caller import Caller
 from warmline.config.settings import Server
@@ -17,7 +20,9 @@ from warmline.dispatch.tool import Tool, may_belong
 from warmline.dispatch.watch import Watch
 from warmline.errors import Conflict, Denied, NotFound, UnknownTool, did_you_mean
 from warmline.upstream.carriers import Surroundings
-from warmline.values import Object
+from warmline.values import Object, matches
+
+_log = structlog.get_logger()
 
 
 class Registry:
@@ -37,6 +42,7 @@ class Registry:
         self.listeners: set[Callable[[str, str, Object], None]] = set()
         """Each hears `(server, method, params)` of servers' notifications, and of changes to their tools."""
         self._configured: set[str] = set()
+        self._edits: dict[str, int | None] = {}
         self._watches: dict[str, list[Watch]] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
@@ -47,11 +53,13 @@ class Registry:
         changed = [
             name for name in servers if name not in added and self.sources[name].server != servers[name]
         ]
+        edited = [name for name in servers if name not in added and self._edits[name] != _edit(servers[name])]
+        changed += [name for name in edited if name not in changed]
         self._configured = set(servers)
         for name in removed:
             self.remove(name)
         for name in changed:
-            if self.sources[name].adjust(servers[name]):
+            if name not in edited and self.sources[name].adjust(servers[name]):
                 self._rewatch(name, servers[name].watch)
             else:
                 self.remove(name)
@@ -64,6 +72,7 @@ class Registry:
         if name in self.sources:
             raise Conflict(f"There is already a server '{name}'. Remove it first, or choose another name.")
         self.sources[name] = source = Source(name, server, self._surroundings, self, self._archive)
+        self._edits[name] = _edit(server)
         source.start()
         self._rewatch(name, server.watch)
         return source
@@ -126,6 +135,9 @@ class Registry:
         names = [tool.name for tool in self._tools.values() if caller.may_use(tool.full_name)]
         hint = "".join(f" Did you mean '{n}'?" for n in [n for n in names if n.endswith(f"__{name}")][:1])
         hint = hint or did_you_mean(name, names) or " List the tools to see their names."
+        server, separator, _ = name.partition("__")
+        if separator and server not in self.sources and caller.admin and server != "warmline":
+            hint += f" If the server '{server[:200]}' is new in the config, run `warmline reload`."
         raise UnknownTool(f"There is no tool '{name[:200]}'.{hint}")
 
     async def tools(self, caller: Caller) -> list[Tool]:
@@ -143,6 +155,8 @@ class Registry:
             self._tools[tool.name] = self._tools[tool.full_name] = tool
         if gone:
             self._memo.drop(set(gone).__contains__)
+        if new and new[0].server in self.sources:
+            _warn_of_idle_rules(self.sources[new[0].server])
         if gone or new:
             self.announce((gone or new)[0].server, "notifications/tools/list_changed", {})
 
@@ -161,6 +175,24 @@ class Registry:
         self._closing.add(task := asyncio.create_task(work))
         task.add_done_callback(self._closing.discard)
         return task
+
+
+def _edit(server: Server) -> int | None:
+    """When a `python:` server's file was last changed, so that a reload picks up new code."""
+    try:
+        return os.stat(server.python).st_mtime_ns if server.python and os.path.isabs(server.python) else None
+    except OSError:
+        return None
+
+
+def _warn_of_idle_rules(source: Source) -> None:
+    """Which tools a server has is known only now, so `warmline check` cannot say this."""
+    for glob, rule in source.server.tools.items():
+        ruled = [tool for name, tool in source.tools.items() if matches(name, (glob,))]
+        if not ruled:
+            _log.warning("rule matches no tool; use the server's own names", server=source.name, rule=glob)
+        elif rule.ttl and all(tool.policy.traits.writes for tool in ruled):
+            _log.warning("ttl does nothing on a write; add `effect: read`", server=source.name, rule=glob)
 
 
 def _granted(tool: Tool, caller: Caller) -> Tool:

@@ -110,6 +110,11 @@ class Tool:
 
 
 def describe_mismatch(error: jsonschema_rs.ValidationError) -> str:
+    # "Not valid under any of the schemas" helps nobody. Of `X | None`, the first is the one that was meant.
+    while (
+        (alternatives := getattr(error.kind, "context", None)) and len(alternatives) == 2 and alternatives[0]
+    ):
+        error = alternatives[0][0]
     message = error.message if len(error.message) < 240 else f"{error.message[:80]}…{error.message[-150:]}"
     return f"{'.'.join(map(str, error.instance_path))}: {message}" if error.instance_path else message
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import socket
+from contextlib import suppress
 from pathlib import Path
 
 from warmline.api.desk import Desk
@@ -24,6 +25,7 @@ class UnixListener:
         self._desk = desk
         self._gateway = gateway
         self._path = path
+        self._inode = 0
         self._wires: dict[Peer, StreamWire] = {}
         self._server: asyncio.Server | None = None
 
@@ -35,6 +37,7 @@ class UnixListener:
             listening.bind(str(self._path))
             # Nobody can connect before `listen`, so the mode is never too open.
             os.chmod(self._path, 0o600)
+            self._inode = self._path.stat().st_ino
         except OSError as error:
             listening.close()
             raise Unavailable(
@@ -47,7 +50,9 @@ class UnixListener:
         if self._server:
             self._server.close()
             self._server = None
-            self._path.unlink(missing_ok=True)
+            with suppress(OSError):
+                if self._path.stat().st_ino == self._inode:  # Or it is the socket of a successor by now.
+                    self._path.unlink()
 
     def cancel_requests(self) -> None:
         for peer in self._wires:

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 from itertools import islice
 from typing import Any
 
-from warmline import values
+from warmline import references, values
 from warmline.caller import Caller
 from warmline.dispatch.registry import Registry
 from warmline.dispatch.tool import Tool, describe_mismatch
@@ -60,20 +60,25 @@ def _tool_names(steps: list[Step]) -> Iterator[tuple[Location, str]]:
 
 def _check_arguments(steps: list[Step], tools: dict[str, Tool | None], findings: Findings) -> None:
     for step in steps:
-        tool = tools.get(step.tool)
-        if tool and isinstance(step.args, (Constant, Mapping)):
-            _check_step(step, tool, findings)
+        _check_call(("steps", step.id, "args"), step.args, tools.get(step.tool), findings)
+        if step.undo:
+            # Its references were checked with the plan. Found only in a rollback, a slip would be too late.
+            args = references.parse(step.undo.args, (), lambda at, message: None)
+            _check_call(("steps", step.id, "undo", "args"), args, tools.get(step.undo.tool), findings)
 
 
-def _check_step(step: Step, tool: Tool, findings: Findings) -> None:
-    skeleton = _skeleton(step.args)
-    if not isinstance(skeleton, dict):
-        findings.add(("steps", step.id, "args"), "The arguments must be a mapping.")
+def _check_call(at: Location, args: Template, tool: Tool | None, findings: Findings) -> None:
+    if tool is None or not isinstance(args, (Constant, Mapping)):
         return
-    for error in islice((e for e in tool.mismatches(skeleton) if _is_certain(e, step.args)), 10):
+    skeleton = _skeleton(args)
+    if not isinstance(skeleton, dict):
+        findings.add(at, "The arguments must be a mapping.")
+        return
+    for error in islice((e for e in tool.mismatches(skeleton) if _is_certain(e, args)), 10):
         hint = "" if error.instance_path else tool.signature()
-        at = ("steps", step.id, "args", *error.instance_path)
-        findings.add(at, f"Bad arguments for {tool.name}: {describe_mismatch(error)}.{hint}")
+        findings.add(
+            (*at, *error.instance_path), f"Bad arguments for {tool.name}: {describe_mismatch(error)}.{hint}"
+        )
 
 
 def _skeleton(template: Template) -> Json:

@@ -11,6 +11,7 @@ from warmline.dispatch.effects import TRAITS
 from warmline.errors import Conflict, InvalidRequest, OutcomeUnknown, ToolError, did_you_mean
 from warmline.plans.plan import Plan
 from warmline.plans.run import Intent, Node, Run, Undoing
+from warmline.references import references
 from warmline.values import Json, Object
 
 _AGAIN = ("failed", "cancelled", "skipped", "undone")
@@ -66,7 +67,22 @@ class Revision:
             if node.undoing and node.undoing.status in ("failed", "missing"):
                 node.undoing = None
                 self._touch(node)
+        head = self.run.head
+        if head.error and head.error["kind"] == OutcomeUnknown.kind:
+            head.error = None  # It may be settled by now. If not, the run's end finds it again.
         self._reopen(rolling_back=True, back_to=to)
+
+    def require_values(self, verdicts: Mapping[str, Verdict]) -> None:
+        """Refuse a success with no value if a step would then fail for want of one, and maybe roll all back."""
+        blank = {name for name, verdict in verdicts.items() if verdict == Verdict("succeeded")}
+        for step in self.run.plan.steps.values() if blank else ():
+            for template in (step.args, step.when, step.for_each):
+                for reference in references(template):
+                    if reference.source in blank and reference.path and reference.default is None:
+                        raise InvalidRequest(
+                            f"Step '{step.id}' reads '{reference.path.text}' in the value of "
+                            f"'{reference.source}'. Settle it with the `value` that the tool would have returned."
+                        )
 
     def resume(self, plan: Plan, redo: Collection[str], repeat: Collection[str]) -> None:
         """Make pending all that must run again. Raises `Conflict` rather than repeat a write unasked."""

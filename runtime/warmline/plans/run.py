@@ -105,8 +105,7 @@ class Node:
                 if error := hit[0].error:
                     lead = f"{len(hit)} of {len(items)} items are {status}, first {hit[0].id}"
                     self.error = error | {"message": f"{lead}: {error['message']}"}
-                if status != "undone" or not any(item.stands for item in done):
-                    return hit[0].status
+                return hit[0].status
         return "succeeded"
 
     def report(self, *, values: bool) -> Object:
@@ -119,8 +118,10 @@ class Node:
         if self.undoing:
             report["undo"] = {"status": self.undoing.status}
             report["undo"] |= {"error": self.undoing.error} if self.undoing.error else {}
-        if self.intent and self.status == "unknown":
-            doubted = (self.undoing and self.undoing.intent) or self.intent
+        if self.intent and self.stands and (self.undoing or self.status == "unknown"):
+            doubted = (
+                self.undoing.intent if self.undoing and self.status == "unknown" else None
+            ) or self.intent
             report["sent"] = {"tool": doubted.tool, "args": doubted.args, "key": doubted.key}
         succeeded = self.status == "succeeded"
         if self.items is not None:

@@ -16,7 +16,7 @@ from warmline.caller import Caller
 from warmline.config.settings import Settings
 from warmline.dispatch.dispatcher import Dispatcher
 from warmline.effort import Tasks, aside
-from warmline.errors import Conflict, Denied, NotFound, WarmlineError
+from warmline.errors import Conflict, Denied, NotFound, Unavailable, WarmlineError
 from warmline.plans import records
 from warmline.plans.admission import admit
 from warmline.plans.journal import Journal
@@ -92,8 +92,12 @@ class Runs:
             await asyncio.wait([found.finished])  # Its end may still be on the way to the disk.
             return await self.report(found.run, 0, with_values=with_values)
         report = found.run.report(values=with_values)
-        if not found.finished.done():
-            await found.journal.sync()
+        try:
+            if not found.finished.done():
+                await found.journal.sync()
+        except Unavailable as error:
+            # The run goes on, and an error would have its caller start it again.
+            report["warning"] = Unavailable(f"This report is not recorded yet. {error.message}").brief()
         return report
 
     async def summaries(self, caller: Caller, status: str | None, offset: int, limit: int) -> Object:
@@ -132,6 +136,7 @@ class Runs:
                 _check_grant(caller, run.head)
                 await self._hold(plan, run.partition)
             revision.resume(plan, redo, repeat)
+            revision.require_values(verdicts)
 
         return await self._reopen(caller, run_id, revise)
 

@@ -92,7 +92,7 @@ class Scheduler:
     def __init__(self, run: Run, lanes: Lanes, max_steps: int) -> None:
         self._run = run
         self._lanes = lanes
-        self._room = max_steps - sum(1 for _ in run.every_node())
+        self._room = max_steps - sum(len(node.items or [node]) for node in run.nodes.values())
         self._dependants: dict[str, list[Node]] = defaultdict(list)
         self._waiting: dict[Node, int] = {}
         """For a pending step, its inputs still to end; for an expanded one, its items."""
@@ -151,13 +151,13 @@ class Scheduler:
     def _on_expanded(self, node: Node, items: list[Json]) -> None:
         if self._run.head.halted:
             self._on_ended(Ended(self._now, node, "cancelled"))
-        elif len(items) > self._room:
+        elif len(items) - 1 > self._room:
             error = TooLarge(
                 f"{len(items):,} items take the run past limits.steps. Narrow the list, or raise it."
             )
             self._on_ended(Ended(self._now, node, "failed", error=error.brief()))
         else:
-            self._room -= len(items)
+            self._room -= len(items) - 1  # They take the place of their step.
             node.expand(items)
             self._vacate(node)
             self._offer_items(node)
