@@ -11,7 +11,7 @@ MAX_TERMS = 64
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
 _RUN = re.compile(f"[{_UNSPACED}]+")
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z][a-z])")
-_CAMEL = re.compile(r"\b[A-Za-z0-9]*[a-z0-9][A-Z][a-z][A-Za-z0-9]*")
+_CAMEL = re.compile(r"(?<![A-Za-z0-9])[A-Za-z0-9]*[a-z0-9][A-Z][a-z][A-Za-z0-9]*")
 _WORD = re.compile(r"[^\W_]+")
 _STOP_WORDS = frozenset(
     "a about an and any are as at be been but by can could did do does for from had has have he her his how "  # noqa: SIM905

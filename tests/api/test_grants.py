@@ -1,0 +1,124 @@
+"""A restricted token reaches no other namespace and no other tool, whichever way it tries."""
+
+import json
+
+import pytest
+
+from tests.plans.test_language import echo, ref
+from tests.web import Bearer
+from warmline.api.table import METHODS
+
+SECRET = "the-other-tenants-secret"
+FORBIDDEN = {"tool": "shop__charge", "args": {"value": 1}}
+TOKENS = [
+    {"token": "narrow-token", "namespace": "acme", "tools": ["shop__echo", "shop__upsert"]},
+    {"token": "broad-token", "namespace": "acme"},
+    {"token": "other-token", "namespace": "other"},
+]
+
+
+def plan(**steps):
+    return {"steps": steps}
+
+
+def attempts(handle):
+    """For each method, parameters that aim at what the token must not have, and the error that each must give."""
+    runs = [({"run": "theirs"}, "not_found"), ({"run": "broad"}, "denied"), ({"run": "indirect"}, "denied")]
+    own = {
+        "warmline__call": (FORBIDDEN, "denied"),
+        "warmline__run_plan": ({"plan": plan(a=FORBIDDEN)}, "denied"),
+        "warmline__read_result": ({"handle": handle}, "not_found"),
+        "warmline__search_tools": ({"query": "charge square shop"}, None),
+    }
+    return own, {
+        "hello": [({"namespace": "other"}, "denied"), ({"token": "wrong"}, "denied")],
+        "status": [({}, None)],
+        "reload": [({}, "denied")],
+        "mcp.attach": [({"namespace": "other"}, "denied")],
+        "servers.add": [({"name": "x", "server": {"command": "true"}}, "denied")],
+        "servers.remove": [({"name": "shop"}, "denied")],
+        "memo.clear": [({}, "denied")],
+        "tools.list": [({}, None), ({"format": "openai"}, None)],
+        "tools.search": [({"query": "charge square shop"}, None)],
+        "tools.call": [
+            (FORBIDDEN, "denied"),
+            ({"tool": "shop__square", "args": {"n": 2}}, "denied"),  # It is in the memo.
+            ({"tool": "shop__square", "args": {"n": 2}, "key": "k"}, "denied"),  # Its outcome is recorded.
+            ({"tool": "shop__chrage"}, "denied"),
+            ({"tool": "warmline__call", "args": {"tool": "warmline__call", "args": FORBIDDEN}}, "denied"),
+            *(({"tool": name, "args": args}, kind) for name, (args, kind) in own.items()),
+        ],
+        "results.get": [({"handle": handle}, "not_found")],
+        "runs.start": [
+            ({"plan": plan(a=FORBIDDEN)}, "denied"),
+            ({"plan": plan(a={"tool": "shop__upsert", "undo": FORBIDDEN})}, "denied"),
+            ({"plan": plan(a=echo({"$handle": handle}))}, "not_found"),
+            ({"plan": plan(a=echo(1)), "run": "broad"}, "denied"),
+            *(({"plan": plan(a={"tool": name, "args": args})}, None) for name, (args, _) in own.items()),
+        ],
+        "runs.list": [({}, None)],
+        "runs.get": runs,
+        "runs.watch": runs,
+        "runs.cancel": runs,
+        "runs.rollback": [*runs, ({"run": "mine"}, None)],  # Its configured undo is not granted.
+        "runs.resume": [
+            *runs,
+            ({"run": "shared", "steps": {"b": FORBIDDEN}}, "denied"),
+            ({"run": "shared", "steps": {"b": {"tool": "warmline__call", "args": FORBIDDEN}}}, "denied"),
+        ],
+    }
+
+
+def test_no_method_step_undo_or_own_tool_reaches_past_the_grant(daemon, shop):
+    server = shop.server(tools={"upsert": {"undo": {"tool": "shop__refund"}}})
+    wl = daemon({"http": {"listen": "127.0.0.1:0", "tokens": TOKENS}, "servers": {"shop": server}}).start()
+    narrow, broad, other = (Bearer(wl.ask("status")["url"], entry["token"]) for entry in TOKENS)
+    handle = other.ask("tools.call", tool="shop__echo", args={"value": [SECRET]}, select="[0]")["handle"]
+    other.ask("runs.start", plan=plan(a=echo(SECRET)), run="theirs")
+    square = {"tool": "shop__square", "args": {"n": 2}}
+    broad.ask("tools.call", key="k", **square)
+    broad.ask("runs.start", plan=plan(a=square, b=echo(SECRET)), run="broad")
+    indirect = plan(a={"tool": "warmline__call", "args": ref("inputs")}, b=echo(SECRET))
+    broad.ask("runs.start", plan=indirect, inputs=square, run="indirect")
+    broad.ask("runs.start", plan=plan(a=echo(1)), run="shared")
+    narrow.ask("runs.start", plan=plan(a={"tool": "shop__upsert"}), run="mine")
+    sent = shop.calls()
+
+    own, table = attempts(handle)
+    assert table.keys() == METHODS.keys()
+    assert own.keys() == {
+        tool["name"] for tool in wl.ask("tools.list")["tools"] if not tool["name"].startswith("shop")
+    }
+    for method, tries in table.items():
+        for params, kind in tries:
+            reply = narrow.reply(method, params)
+            assert reply.get("error", {}).get("data", {}).get("kind") == kind, (method, params, reply)
+            said = json.dumps(reply.get("result"))
+            assert not any(
+                word in said for word in (SECRET, "shop__square", '"broad"', "theirs", str(shop.folder))
+            )
+    assert shop.calls() == sent
+    assert narrow.ask("runs.get", run="mine")["steps"]["a"]["undo"]["error"]["kind"] == "denied"
+
+
+def test_token_confines_a_socket_connection_too(daemon, shop):
+    running = daemon(
+        {"http": {"listen": "127.0.0.1:0", "tokens": TOKENS}, "servers": {"shop": shop.server()}}
+    )
+    running.start()
+    wl = running.connect(token="narrow-token")
+    assert wl.ask("hello")["namespace"] == "acme"
+    assert [tool["name"] for tool in wl.ask("tools.list")["tools"]] == ["shop__echo", "shop__upsert"]
+    assert wl.refused("servers.remove", name="shop").kind == "denied"
+
+
+@pytest.mark.parametrize("path", ["/mcp", "/mcp/shop"])
+def test_gateway_keeps_to_the_grant(daemon, shop, path):
+    wl = daemon(
+        {"http": {"listen": "127.0.0.1:0", "tokens": TOKENS}, "servers": {"shop": shop.server()}}
+    ).start()
+    narrow, prefix = Bearer(wl.ask("status")["url"], "narrow-token"), "shop__" if path == "/mcp" else ""
+    listed = narrow.reply("tools/list", {}, path)["result"]["tools"]
+    assert [tool["name"] for tool in listed] == [f"{prefix}echo", f"{prefix}upsert"]
+    refusal = narrow.reply("tools/call", {"name": f"{prefix}charge"}, path)["result"]
+    assert (refusal["isError"], refusal["_meta"]["warmline/error"], shop.calls()) == (True, "denied", [])
