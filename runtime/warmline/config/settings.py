@@ -91,6 +91,7 @@ class Limits(Section, frozen=True, kw_only=True):
 class Retention(Section, frozen=True, kw_only=True):
     runs: Duration = 7 * 86400.0
     results: Duration = 7 * 86400.0
+    assemblies: Duration = 86400.0
 
 
 class LogSettings(Section, frozen=True, kw_only=True):
@@ -124,6 +125,21 @@ class GatewaySettings(Section, frozen=True, kw_only=True):
     expose: Literal["all", "search"] = "all"
 
 
+class Summarizer(Section, frozen=True, kw_only=True):
+    provider: Literal["extractive", "bedrock", "openai"] = "extractive"
+    model: str | None = None
+    base_url: str | None = None
+    region: str | None = None
+    api_key: str | None = None
+    timeout: Duration = 60.0
+
+
+class ContextSettings(Section, frozen=True, kw_only=True):
+    window: Count = 128_000
+    watermark: Annotated[float, Meta(ge=0.1, le=1)] = 0.75
+    summarizer: Summarizer = Summarizer()
+
+
 class Settings(Section, frozen=True, kw_only=True):
     state_dir: Path
     socket: Path
@@ -134,6 +150,7 @@ class Settings(Section, frozen=True, kw_only=True):
     log: LogSettings = LogSettings()
     http: Http | None = None
     gateway: GatewaySettings = GatewaySettings()
+    context: ContextSettings = ContextSettings()
     servers: dict[str, Server] = {}
 
 

@@ -1,0 +1,1 @@
+"""What a session holds: its messages in any provider's format, and its state."""

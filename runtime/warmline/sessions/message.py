@@ -1,0 +1,97 @@
+"""A message in no provider's format. It keeps what it was read from, so its own format loses nothing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from warmline.values import Json
+
+Format: TypeAlias = Literal["openai", "anthropic", "bedrock"]
+Role: TypeAlias = Literal["system", "user", "assistant"]
+CallRef: TypeAlias = tuple[int, int]
+"""A call's message index, and its place among that message's calls. Ids will not do: they get reused."""
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    text: str
+    raw: Json = None
+    """In each kind of part: the block as it came, or None if Warmline made or changed it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Media:
+    """An image, a document or audio. It is kept whole or left out, never cut."""
+
+    kind: Literal["image", "document", "audio"]
+    mime: str | None = None
+    data: str | None = None
+    """Base64."""
+    url: str | None = None
+    raw: Json = None
+
+
+@dataclass(frozen=True, slots=True)
+class Opaque:
+    """A block that only its own format knows."""
+
+    kind: str
+    raw: Json
+    thinking: bool = False
+    """Reasoning, which the provider may need back byte for byte."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    args: Json
+    """The arguments; or, if the model wrote something that is no JSON object, that text."""
+    raw: Json = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    call_id: str
+    content: tuple[Text | Media | Opaque, ...]
+    is_error: bool = False
+    answers: CallRef | None = None
+    """None if no call was waiting for it."""
+    raw: Json = None
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.content if isinstance(part, Text))
+
+
+Part: TypeAlias = Text | Media | Opaque | ToolCall | ToolResult
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """Tool results stand in `user` messages, whatever role their format gives them."""
+
+    role: Role
+    parts: tuple[Part, ...]
+    format: Format | None = None
+    """None for a message that Warmline made."""
+    raw: Json = None
+    edited: bool = False
+    """`parts` no longer say what `raw` does, so only `raw`'s other fields still count."""
+    index: int | None = None
+    """Its place in the session's history, if it has one."""
+    tokens: int = 0
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+    @property
+    def results(self) -> list[ToolResult]:
+        return [part for part in self.parts if isinstance(part, ToolResult)]
+
+    @property
+    def text(self) -> str:
+        """Its own words, without those of calls and results."""
+        return "\n".join(part.text for part in self.parts if isinstance(part, Text))
