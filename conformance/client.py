@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from warmline.caller import Caller
@@ -14,7 +15,7 @@ from warmline.dispatch.call import Call
 from warmline.dispatch.delivery import Delivery
 from warmline.dispatch.memo import Memo
 from warmline.dispatch.registry import Registry
-from warmline.errors import WarmlineError
+from warmline.errors import ToolError, WarmlineError
 from warmline.redaction import Secrets
 from warmline.store.sqlite import SqliteStore
 from warmline.upstream.carriers import Surroundings
@@ -44,7 +45,8 @@ async def exercise(source):
     for name, args in calls_for(source.tools):
         # Below the dispatcher, which would refuse the arguments that one scenario makes invalid on purpose.
         tool, deadline = source.tools[name], asyncio.get_running_loop().time() + 20
-        await Delivery(tool, Call(CALLER, tool.name, args), source, deadline).run()
+        with suppress(ToolError):  # Some scenarios list a tool that they do not serve.
+            await Delivery(tool, Call(CALLER, tool.name, args), source, deadline).run()
     for kind, key, fetch in [("resources", "uri", "resources/read"), ("prompts", "name", "prompts/get")]:
         if kind in source.capabilities:
             for item in await source.list_all(f"{kind}/list", kind, key, CALLER, None):

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,7 +15,7 @@ STREAM = (
 @given(st.lists(st.integers(0, len(STREAM))))
 def test_events_are_the_same_wherever_the_stream_is_cut(cuts):
     stream, edges = EventStream(100), [0, *sorted(cuts), len(STREAM)]
-    events = [event for a, b in zip(edges, edges[1:], strict=False) for event in stream.feed(STREAM[a:b])]
+    events = [event for a, b in pairwise(edges) for event in stream.feed(STREAM[a:b])]
     assert events == [Event("endpoint", b"/a"), Event("message", b"one\n two")]
     assert (stream.last_id, stream.retry) == ("2", 0.25)
 

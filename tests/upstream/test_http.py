@@ -12,6 +12,8 @@ import trustme
 from tests.everything import free_port, listener
 from tests.harness import SERVERS, until
 from tests.servers.web import Proxy, text
+from warmline.config.load import parse_server
+from warmline.errors import WarmlineError
 
 CHANGED = {"method": "notifications/tools/list_changed"}
 NO_PROXIES = {f"{kind}_proxy": "" for kind in ("http", "https", "all", "no")}
@@ -222,6 +224,26 @@ def test_forced_transport_tries_no_other(web, serve):
     wl = serve(http=http.config | {"transport": "http"}, sse=sse.config | {"transport": "sse"})
     assert all("405" in wl.refused("tools.call", tool=f"{name}__read").message for name in ("http", "sse"))
     assert (http.got("GET"), sse.got("POST")) == ([], [])
+
+
+def test_transport_ws_opens_an_http_url_as_a_websocket(serve, quirky):
+    wl = serve(q={"url": quirky.server("mcp")["url"].replace("ws:", "http:"), "transport": "ws"})
+    assert wl.value("q__echo", value=1) == 1
+
+
+@pytest.mark.parametrize(
+    ("entry", "key"),
+    [
+        ({"url": "ws://127.0.0.1:1", "transport": "sse"}, "transport"),
+        ({"url": "ws://127.0.0.1:1", "proxy": "http://127.0.0.1:2"}, "proxy"),
+        ({"url": "http://127.0.0.1:1", "proxy": "socks5://127.0.0.1:2"}, "proxy"),
+        ({"url": "http://127.0.0.1:1", "ca_file": "ca.pem"}, "ca_file"),
+        ({"url": "http://127.0.0.1:1", "idle": "1m"}, "idle"),
+    ],
+)
+def test_settings_that_cannot_take_effect_are_refused(entry, key, tmp_path):
+    with pytest.raises(WarmlineError, match=key):
+        parse_server("w", entry, tmp_path)
 
 
 def test_session_is_deleted_when_the_daemon_stops(web, daemon):

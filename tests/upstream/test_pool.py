@@ -59,6 +59,9 @@ class Unobserved:
     def on_event(self, connection, method, params):
         pass
 
+    def schema_of(self, tool):
+        return None
+
     def on_connection_lost(self):
         pass
 

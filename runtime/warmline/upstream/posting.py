@@ -103,7 +103,8 @@ class PostingChannel(ABC):
         except WarmlineError as error:
             if message.get("method") not in _HANDSHAKES and not isinstance(error, RemoteError):
                 self._judge(error)
-            if request_id is not None and self._unanswered.pop(request_id, None):
+            if request_id is not None and request_id in self._unanswered:
+                del self._unanswered[request_id]
                 self._peer.fail(request_id, error)
 
     def _judge(self, error: WarmlineError) -> None:
