@@ -14,7 +14,7 @@ from warmline.config.binding import Binding, Problem, describe, listing
 from warmline.config.documents import Document, read_document
 from warmline.config.outline import KeyPath
 from warmline.config.secrets import find_secrets
-from warmline.config.settings import Config, Rule, Server, Settings
+from warmline.config.settings import Config, Rule, Server, Settings, Summarizer
 from warmline.errors import BadFile, InvalidRequest
 from warmline.files import absolute
 from warmline.locate import MAX_CONFIG_SIZE, Place, find_config, locate
@@ -109,9 +109,19 @@ def _bind_settings(written: Json, binding: Binding) -> Settings | None:
                 binding.report(
                     ("http", "tokens", index, "tools"), "List some globs, or write [] for no tools."
                 )
+    _report(_check_summarizer(settings.context.summarizer), ("context", "summarizer"), binding)
     for name, server in settings.servers.items():
         _check_server(name, server, given["servers"][name], binding)
     return settings
+
+
+def _check_summarizer(summarizer: Summarizer) -> Iterator[Problem]:
+    if summarizer.provider != "extractive" and not summarizer.model:
+        yield ("provider",), f"`{summarizer.provider}` needs a `model`. Name one, or use `extractive`."
+    if summarizer.base_url is not None and not summarizer.base_url.startswith(("http://", "https://")):
+        yield ("base_url",), "This is not a URL. Write one such as http://127.0.0.1:11434/v1."
+    if summarizer.provider == "bedrock" and summarizer.api_key:
+        yield ("api_key",), "`bedrock` finds its credentials as boto3 does. Remove this key."
 
 
 def _check_server(name: str, server: Server, written: Json, binding: Binding) -> None:
