@@ -138,3 +138,16 @@ def test_closed_client_refuses_calls(connect, standin):
 def test_address_given_twice_is_refused(connect, place):
     with pytest.raises(warmline.InvalidRequest, match="only one"):
         connect(config=place.config, socket=place.socket)
+
+
+def test_tools_are_searched_and_come_in_each_provider_s_shape(connect, place):
+    wl = connect(config=place.config)
+    names = [tool.name for tool in wl.tools()]
+    assert {"t__add", "warmline__run_plan"} <= {*names}
+    assert [tool["function"]["name"] for tool in wl.tool_schemas("openai")] == names
+    assert [tool["name"] for tool in wl.tool_schemas("anthropic")] == names
+    assert [tool["toolSpec"]["name"] for tool in wl.tool_schemas("bedrock")] == names
+    assert [(tool.name, tool.effect) for tool in wl.search_tools("add numbers", limit=1)] == [
+        ("t__add", "pure")
+    ]
+    assert wl.status().url is None

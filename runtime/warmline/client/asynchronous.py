@@ -23,8 +23,9 @@ T = TypeVar("T")
 class AsyncLink:
     """Carries out requests over one connection, and replaces it when it dies."""
 
-    def __init__(self, dial: Endpoint) -> None:
+    def __init__(self, dial: Endpoint, kind: type[Multiplexed]) -> None:
         self._dial = dial
+        self._kind = kind
         self._shared: Multiplexed | None = None
         self._dialing: asyncio.Task[Multiplexed] | None = None
         self._every: set[Multiplexed] = set()
@@ -116,7 +117,7 @@ class AsyncLink:
     async def _connect(self) -> Multiplexed:
         if self._closed:
             raise Unavailable(CLOSED)
-        connection = await Multiplexed.adopt(await asyncio.to_thread(self._dial), self._every.discard)
+        connection = await self._kind.adopt(await asyncio.to_thread(self._dial), self._every.discard)
         self._every.add(connection)
         return connection
 
@@ -152,8 +153,14 @@ def aconnect(
     *,
     config: StrPath | None = None,
     socket: StrPath | None = None,
+    url: str | None = None,
     namespace: str | None = None,
     token: str | None = None,
 ) -> AsyncClient:
     """As `connect`, for asyncio. Await it, or enter it with `async with`."""
-    return AsyncClient(AsyncLink(endpoint(config, socket, namespace, token)))
+    dial = endpoint(config, socket, url, namespace, token)
+    if url is None:
+        return AsyncClient(AsyncLink(dial, Multiplexed))
+    from warmline.client.remote_multiplexed import RemoteMultiplexed
+
+    return AsyncClient(AsyncLink(dial, RemoteMultiplexed))

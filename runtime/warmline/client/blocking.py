@@ -138,13 +138,15 @@ def connect(
     *,
     config: StrPath | None = None,
     socket: StrPath | None = None,
+    url: str | None = None,
     namespace: str | None = None,
     token: str | None = None,
 ) -> Client:
-    """Connect to the daemon of `config`, and start it whenever there is none. `socket` starts nothing.
+    """Connect to the daemon of `config`, and start it whenever there is none.
 
-    Raises `BadFile` for a bad config, and `Unavailable` if the daemon cannot start or does not answer.
+    `socket` or `url` names a daemon instead, and starts nothing. Raises `BadFile` for a bad config,
+    `Denied` for a bad token, and `Unavailable` if the daemon cannot start or does not answer.
     """
-    link = BlockingLink(endpoint(config, socket, namespace, token))
+    link = BlockingLink(endpoint(config, socket, url, namespace, token))
     link.open()
     return Client(link)

@@ -27,9 +27,9 @@ HELLO = 10.0
 
 DROPPED = "The daemon closed the connection. `warmline logs` may say why."
 
-_CHUNK = 64 * 1024
+CHUNK = 64 * 1024
 # A program may have restored the default action of SIGPIPE, which would end it.
-_QUIET = getattr(socket, "MSG_NOSIGNAL", 0)
+QUIET = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
 class Silent(Unavailable):
@@ -77,7 +77,7 @@ class Connection:
         """Wait for the next message. Raises `Dropped` if none will come."""
         while not self._inbox:
             try:
-                data = self.socket.recv(_CHUNK)
+                data = self.socket.recv(CHUNK)
             except ConnectionError as error:
                 raise Dropped(DROPPED) from error
             if not data:
@@ -97,7 +97,7 @@ class Connection:
     def _send(self, frame: bytes) -> None:
         # A Unix socket whose other end is gone refuses the write, so no probe is needed beforehand.
         try:
-            self.socket.sendall(frame, _QUIET)
+            self.socket.sendall(frame, QUIET)
         except BaseException as error:
             closed = self.socket.fileno() < 0
             self.close()
@@ -109,7 +109,7 @@ class Connection:
         cancel = self._frame({"jsonrpc": "2.0", "method": "cancel", "params": {"id": request_id}})
         with self.socket, suppress(OSError):
             self.socket.setblocking(False)
-            self.socket.send(cancel, _QUIET)
+            self.socket.send(cancel, QUIET)
 
 
 def dial(path: Path, hello: Object) -> Connection:

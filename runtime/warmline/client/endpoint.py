@@ -22,13 +22,17 @@ CLOSED = "This client is closed. Connect again."
 
 
 def endpoint(
-    config: StrPath | None, socket: StrPath | None, namespace: str | None, token: str | None
+    config: StrPath | None, socket: StrPath | None, url: str | None, namespace: str | None, token: str | None
 ) -> Endpoint:
     """Settle the address now, so that a later change of folder or environment cannot move it."""
+    if len(named := given(config=config, socket=socket, url=url)) > 1:
+        raise InvalidRequest(f"{'= and '.join(named)}= each say where the daemon is. Give only one.")
+    if url is not None:
+        from warmline.client.remote import RemoteEndpoint
+
+        return RemoteEndpoint(url, token, given(namespace=namespace))
     hello = given(namespace=namespace, token=token)
     if socket is None:
         place = locate(config)
         return lambda: process.reach(place, hello)[0]
-    if config is not None:
-        raise InvalidRequest("Both config= and socket= say where the daemon is. Give only one.")
     return partial(dial, Path(socket).expanduser().absolute(), hello)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from warmline.client.handles import Results
 from warmline.client.request import Link, Methods, Request, given, listing, method, plain
@@ -85,6 +85,19 @@ class ClientMethods(Methods[Link]):
     def tools(self) -> Request[list[Tool]]:
         """Every tool that this client may call."""
         return listing("tools.list", {}, "tools", Tool, None)
+
+    @method
+    def tool_schemas(
+        self, format: Literal["openai", "anthropic", "bedrock"]
+    ) -> Request[list[dict[str, Any]]]:
+        """The same tools, as plain dicts in the shape that the provider's API takes."""
+        return listing("tools.list", {"format": format}, "tools", dict[str, Any], None)
+
+    @method
+    def search_tools(self, query: str, *, limit: int | None = None) -> Request[list[Tool]]:
+        """The tools that best match plain words, best first."""
+        params = given(query=query, limit=limit)
+        return Request("tools.search", params, lambda result: read(list[Tool], result["tools"]))
 
     @method
     def status(self) -> Request[Status]:

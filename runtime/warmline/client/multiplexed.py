@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import select
+import socket
 from collections.abc import Callable
 from functools import partial
 
@@ -12,7 +13,7 @@ from warmline.client.resend import Dropped, NotSent, refusal
 from warmline.client.results import Progress, read
 from warmline.rpc.codec import MSGPACK
 from warmline.rpc.peer import Handler, Lost, Peer, RemoteError, UnreadableReply
-from warmline.rpc.wire import StreamWire
+from warmline.rpc.wire import StreamWire, Wire
 from warmline.values import Json, Object
 
 _FLUSH = 1.0
@@ -22,14 +23,12 @@ _FLUSH = 1.0
 class Multiplexed(Handler):
     """Made by `adopt`."""
 
-    def __init__(self, hello: Object, descriptor: int, on_close: Callable[[Multiplexed], None]) -> None:
+    def __init__(self, hello: Object, on_close: Callable[[Multiplexed], None]) -> None:
         self.hello = hello
         self.loop = asyncio.get_running_loop()
         self._on_close = on_close
         self._peer = Peer(self)
-        self._wire = StreamWire(self._peer, MSGPACK, limit=LIMIT, depth=DEPTH, serving=False)
-        self._hangup = select.poll()
-        self._hangup.register(descriptor, select.POLLHUP)
+        self._wire: Wire
         self._progress: dict[object, Callable[[Object], None]] = {}
         self._events: asyncio.Queue[Object | None] | None = None
 
@@ -39,12 +38,18 @@ class Multiplexed(Handler):
         with greeted.socket:
             link = greeted.socket.dup()
         try:
-            self = cls(greeted.hello, link.fileno(), on_close)
-            await self.loop.create_unix_connection(lambda: self._wire, sock=link)
+            self = cls(greeted.hello, on_close)
+            await self._take_over(greeted, link)
         except BaseException:
             link.close()
             raise
         return self
+
+    async def _take_over(self, greeted: Connection, link: socket.socket) -> None:
+        self._wire = StreamWire(self._peer, MSGPACK, limit=LIMIT, depth=DEPTH, serving=False)
+        self._hangup = select.poll()
+        self._hangup.register(link, select.POLLHUP)
+        await self.loop.create_unix_connection(lambda: self._wire, sock=link)
 
     def alive(self) -> bool:
         """Asks the kernel: the loop may not have seen the hang-up yet, and a write would be left in doubt."""

@@ -142,11 +142,12 @@ class MemoStatus(Struct, frozen=True, kw_only=True):
 
 
 class Status(Struct, frozen=True, kw_only=True):
-    """The daemon, its servers and its memo."""
+    """The daemon, its servers and its memo. `url` is that of its HTTP listener."""
 
     pid: int
     version: str
     config: str | None = None
+    url: str | None = None
     uptime: float | None = None
     servers: dict[str, ServerStatus] = field(default_factory=dict)
     memo: MemoStatus = field(default_factory=MemoStatus)
