@@ -7,6 +7,7 @@ from warmline.version import __version__
 
 TYPE_CHECKING = False  # Importing `typing` for it would cost more than all the rest.
 if TYPE_CHECKING:
+    from warmline.client.adapters import langchain_tools, openai_agents_tools
     from warmline.client.asynchronous import AsyncClient, aconnect
     from warmline.client.blocking import Client, connect
     from warmline.client.results import (
@@ -92,10 +93,12 @@ __all__ = [
     "__version__",
     "aconnect",
     "connect",
+    "langchain_tools",
+    "openai_agents_tools",
 ]
 
 # Cheapest first, so that a name loads nothing heavier than its own module.
-_HOMES = ("errors", "client.results", "client.blocking", "client.asynchronous")
+_HOMES = ("errors", "client.results", "client.blocking", "client.asynchronous", "client.adapters")
 
 if not TYPE_CHECKING:
 

@@ -20,17 +20,21 @@ def test_every_public_name_resolves_and_every_error_is_one():
 def test_imports_load_no_more_than_they_need():
     show = "import sys, warmline; {}; print(*sys.modules)"
     assert not {"msgspec", "warmline.errors"} & {*python("-c", show.format("pass")).split()}
-    assert not {"asyncio", "subprocess"} & {*python("-c", show.format("warmline.connect")).split()}
+    heavy = {"asyncio", "subprocess", "ssl", "websockets"}
+    assert not heavy & {*python("-c", show.format("warmline.connect")).split()}
+    optional = {"agents", "langchain_core", "websockets"}
+    assert not optional & {*python("-c", show.format("from warmline import *")).split()}
 
 
 TYPED = """
-from typing import assert_type
+from typing import Any, assert_type
 import warmline
 
 with warmline.connect() as wl:
     assert_type(wl.call("t", {"a": 1}, timeout="1s"), warmline.CallResult)
     assert_type(wl.runs.list(), list[warmline.RunSummary])
     assert_type(next(wl.runs.watch("r")), warmline.Event)
+    assert_type(wl.tool_schemas("openai"), list[dict[str, Any]])
     wl.call("t", frsh=True)  # type: ignore[call-arg]
 
 async def main() -> None:
@@ -44,4 +48,6 @@ async def main() -> None:
 
 
 def test_type_checker_sees_each_method_as_blocking_or_awaited(tmp_path):
-    python("-m", "mypy", "--strict", "-c", TYPED, cwd=tmp_path)
+    config = tmp_path / "mypy.ini"  # Reading the frameworks' types would take most of a minute.
+    config.write_text("[mypy]\n[mypy-agents.*,langchain_core.*]\nfollow_imports = skip\n")
+    python("-m", "mypy", "--strict", "--config-file", config, "-c", TYPED, cwd=tmp_path)

@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 from typing import Any
 
-from warmline_tools import Context, Server
+from warmline_tools import Content, Context, Image, Server, ToolError
 
 server = Server("toolbox")
 
@@ -26,6 +26,24 @@ def halfway(context: Context) -> str:
     """Report progress."""
     context.progress(1, 2, "half")
     return "done"
+
+
+@server.tool(effect="read")
+def configure(config: str, run_manager: str = "") -> str:
+    """Take arguments whose names LangChain has its own use for."""
+    return config + run_manager
+
+
+@server.tool(effect="read")
+def picture(mime_type: str = "image/png") -> Content:
+    """Draw a chart."""
+    return Content("A chart:", Image(b"pixels", mime_type))
+
+
+@server.tool(effect="write")
+def refuse() -> str:
+    """Fail."""
+    raise ToolError("The shop is shut.")
 
 
 async def _meet(folder: str, name: str) -> str:

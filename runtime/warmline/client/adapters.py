@@ -1,0 +1,113 @@
+"""Warmline's tools for agent frameworks. A framework is imported only when its function is called."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from warmline.client.asynchronous import AsyncClient
+from warmline.client.blocking import Client
+from warmline.client.toolset import Toolset
+from warmline.values import Object
+
+if TYPE_CHECKING:
+    from agents import Tool
+    from langchain_core.tools import BaseTool
+
+T = TypeVar("T")
+
+
+@overload
+def langchain_tools(
+    client: Client,
+    tools: str | Sequence[str] | None = None,
+    *,
+    session: str | None = None,
+    max_tokens: int | None = None,
+    images: bool = True,
+) -> list[BaseTool]: ...
+@overload
+def langchain_tools(
+    client: AsyncClient,
+    tools: str | Sequence[str] | None = None,
+    *,
+    session: str | None = None,
+    max_tokens: int | None = None,
+    images: bool = True,
+) -> Coroutine[Any, Any, list[BaseTool]]: ...
+def langchain_tools(
+    client: Client | AsyncClient,
+    tools: str | Sequence[str] | None = None,
+    *,
+    session: str | None = None,
+    max_tokens: int | None = None,
+    images: bool = True,
+) -> list[BaseTool] | Coroutine[Any, Any, list[BaseTool]]:
+    """The tools that match the globs, or all, for LangChain and LangGraph. Await it with an async client.
+
+    A failed call is a message to the model, not an exception. A result over `max_tokens` is pruned, and
+    the model gets the means to read the rest. Raises `UnknownTool` for a glob that matches nothing.
+    """
+    with _needing("langchain_core", package="langchain"):
+        from warmline.client.for_langchain import adapt
+    return _offer(Toolset(client, _globs(tools), session, max_tokens, images), adapt)
+
+
+@overload
+def openai_agents_tools(
+    client: Client,
+    tools: str | Sequence[str] | None = None,
+    *,
+    session: str | None = None,
+    max_tokens: int | None = None,
+    images: bool = True,
+) -> list[Tool]: ...
+@overload
+def openai_agents_tools(
+    client: AsyncClient,
+    tools: str | Sequence[str] | None = None,
+    *,
+    session: str | None = None,
+    max_tokens: int | None = None,
+    images: bool = True,
+) -> Coroutine[Any, Any, list[Tool]]: ...
+def openai_agents_tools(
+    client: Client | AsyncClient,
+    tools: str | Sequence[str] | None = None,
+    *,
+    session: str | None = None,
+    max_tokens: int | None = None,
+    images: bool = True,
+) -> list[Tool] | Coroutine[Any, Any, list[Tool]]:
+    """As `langchain_tools`, for the OpenAI Agents SDK. Each tool is a `FunctionTool`."""
+    with _needing("agents", package="openai-agents"):
+        from warmline.client.for_openai_agents import adapt
+    return _offer(Toolset(client, _globs(tools), session, max_tokens, images), adapt)
+
+
+def _offer(toolset: Toolset, adapt: Callable[[Toolset, Object], T]) -> list[T] | Coroutine[Any, Any, list[T]]:
+    def adapted(schemas: list[Object]) -> list[T]:
+        return [adapt(toolset, schema) for schema in toolset.choose(schemas)]
+
+    async def later(client: AsyncClient) -> list[T]:
+        return adapted(await client.tool_schemas("anthropic"))
+
+    # Anthropic's is the flat one of the shapes whose schemas every provider accepts.
+    client = toolset.client
+    return later(client) if isinstance(client, AsyncClient) else adapted(client.tool_schemas("anthropic"))
+
+
+def _globs(tools: str | Sequence[str] | None) -> tuple[str, ...] | None:
+    return None if tools is None else (tools,) if isinstance(tools, str) else tuple(tools)
+
+
+@contextmanager
+def _needing(module: str, *, package: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        if (error.name or "").partition(".")[0] != module:
+            raise
+        message = f"This adapter needs {package} ({error}). Run `pip install --upgrade {package}`."
+        raise ImportError(message, name=module) from error

@@ -1,0 +1,135 @@
+"""Tools as a model meets them, whatever the framework: which it is offered, and what a call tells it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from warmline.client.asynchronous import AsyncClient
+from warmline.client.blocking import Client
+from warmline.client.results import CallResult
+from warmline.errors import InvalidRequest, OutcomeUnknown, UnknownTool, WarmlineError, did_you_mean
+from warmline.values import Json, Object, as_text, matches
+
+_READ_RESULT, _RUN_PLAN = "warmline__read_result", "warmline__run_plan"
+# A provider refuses the whole conversation over one image of any other type.
+_VIEWABLE = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_UNKNOWN = (
+    "Do not just call it again: that could do it twice. First find out with a tool that only reads "
+    "whether it took effect, or tell the user."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    mime_type: str
+    base64: str
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """What the model is told."""
+
+    parts: list[str | Image]
+    failed: bool = False
+
+    @classmethod
+    def of_error(cls, error: WarmlineError) -> Reply:
+        advice = [_UNKNOWN] if isinstance(error, OutcomeUnknown) else []
+        return cls([f"Error ({error.kind}): {error.brief()['message']}", *advice], failed=True)
+
+    @property
+    def text(self) -> str | None:
+        """All of it as one string, unless there is an image."""
+        texts = [part for part in self.parts if isinstance(part, str)]
+        return "\n".join(texts) if len(texts) == len(self.parts) else None
+
+
+@dataclass(frozen=True, slots=True)
+class Toolset:
+    client: Client | AsyncClient
+    globs: tuple[str, ...] | None
+    session: str | None
+    max_tokens: int | None
+    images: bool
+
+    def __post_init__(self) -> None:
+        # Left to the daemon, the programmer's mistake would reach only the model.
+        if self.max_tokens is not None and (type(self.max_tokens) is not int or self.max_tokens < 1):
+            raise InvalidRequest(f"max_tokens is {self.max_tokens!r}. Give a whole number above 0, or None.")
+
+    def choose(self, schemas: list[Object]) -> list[Object]:
+        """The schemas that the globs match, and the reader of handles if a result may carry one."""
+        if self.globs is None:
+            return schemas
+        names = [schema["name"] for schema in schemas]
+        for glob in self.globs:
+            if not any(matches(name, (glob,)) for name in names):
+                raise UnknownTool(
+                    f"No tool matches '{glob}'.{did_you_mean(glob, names)} "
+                    "`warmline tools` lists the tools, and `warmline status` says if a server is down."
+                )
+        prunes = self.max_tokens is not None or matches(_RUN_PLAN, self.globs)
+        globs = (*self.globs, _READ_RESULT) if prunes else self.globs
+        return [schema for schema in schemas if matches(schema["name"], globs)]
+
+    def call(self, tool: str, args: Object) -> Reply:
+        """Whatever goes wrong with the call is a reply too."""
+        if isinstance(self.client, AsyncClient):
+            raise InvalidRequest(
+                "These tools were made from an async client. Await the agent, or make them from connect()."
+            )
+        try:
+            return self._reply(self.client.call(tool, **self._options(tool, args)))
+        except WarmlineError as error:
+            return Reply.of_error(error)
+
+    async def acall(self, tool: str, args: Object) -> Reply:
+        """As `call`. With a blocking client it takes a thread, which cancelling does not stop."""
+        if isinstance(self.client, Client):
+            return await asyncio.to_thread(self.call, tool, args)
+        try:
+            return self._reply(await self.client.call(tool, **self._options(tool, args)))
+        except WarmlineError as error:
+            return Reply.of_error(error)
+
+    def _options(self, tool: str, args: Object) -> dict[str, Any]:
+        budget = self.max_tokens
+        if budget is None or tool not in (_READ_RESULT, _RUN_PLAN):
+            return {"args": args, "session": self.session, "max_tokens": budget}
+        # These fit their own answers. Pruning a page again would leave a gap before its `next`.
+        asked = args.get("max_tokens")
+        budget = min(asked, budget) if isinstance(asked, int) else budget
+        return {"args": args | {"max_tokens": budget}, "session": self.session}
+
+    def _reply(self, result: CallResult) -> Reply:
+        parts = [self._part(block) for block in result.content or ()]
+        # Beside content, a value that is not structured only repeats it.
+        if not parts or isinstance(result.value, dict):
+            parts.insert(0, as_text(result.value))
+        return Reply([*parts, *_notes(result)])
+
+    def _part(self, block: Json) -> str | Image:
+        match block:
+            case {"type": "text", "text": str(text)}:
+                return text
+            case {"type": "image", "mimeType": kind, "data": str(data)} if self.images and kind in _VIEWABLE:
+                return Image(kind, data)
+            case {"type": "resource", "resource": {"blob": blob, **rest}}:
+                return self._part(rest | {"type": "image", "data": blob})
+            case {"data": _}:
+                return f"[Left out: {block.get('mimeType', 'binary')} data, which cannot be shown here.]"
+        return as_text(block)
+
+
+def _notes(result: CallResult) -> Iterator[str]:
+    if result.handle:
+        yield f'[Shortened. For more, call {_READ_RESULT} with the handle "{result.handle}".]'
+    if result.content_handle:
+        yield f'[The content blocks have the handle "{result.content_handle}".]'
+    if result.warning:
+        yield f"[The call succeeded, with a warning: {result.warning.message}]"
+    if result.reset:
+        yield "[The server was reconnected before this call, so it may have lost its earlier state.]"
