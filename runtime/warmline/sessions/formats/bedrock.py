@@ -1,0 +1,142 @@
+"""Bedrock's Converse API. Its `bytes` are base64 strings here, as on its own wire."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from warmline.errors import InvalidRequest
+from warmline.sessions import wording
+from warmline.sessions.formats.dialect import IMAGE_TYPES, MAX_IMAGE, PDF, Turn, content_only
+from warmline.sessions.formats.fields import each, need, optional, role_of, sendable
+from warmline.sessions.message import Media, Opaque, Part, Role, Text, ToolCall, ToolResult
+from warmline.values import Json, Object, as_text
+
+ID_CHARACTERS = "A-Za-z0-9_.:-"
+MAX_ID = 64
+MAX_NAME = 64
+
+_ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant"}
+_DOCUMENTS = {
+    "pdf": PDF,
+    "csv": "text/csv",
+    "html": "text/html",
+    "md": "text/markdown",
+    "txt": "text/plain",
+    "doc": "application/msword",
+    "xls": "application/vnd.ms-excel",
+    "docx": "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+}
+_DOCUMENT_FORMATS = {mime: name for name, mime in _DOCUMENTS.items()}
+_MEDIA: dict[str, Literal["image", "document", "audio"]] = {
+    "image": "image",
+    "document": "document",
+    "audio": "audio",
+}
+
+
+def read(message: Object) -> tuple[Role, tuple[Part, ...]]:
+    role = _ROLES[role_of(message, _ROLES)]
+    return role, each(message.get("content"), "content", _read_block)
+
+
+def read_content(content: Json, path: str) -> tuple[Part, ...]:
+    return (Text(content),) if isinstance(content, str) else each(content, path, _read_block)
+
+
+def _read_block(block: Object, path: str) -> Part:
+    keys = [key for key, value in block.items() if value is not None]
+    if not keys or "type" in keys:
+        raise InvalidRequest(f'\'{path}\' is not a Converse block. Give it one key, as in {{"text": "Hi"}}.')
+    if "text" in keys:
+        return Text(need(block, "text", str, path), block)
+    if "json" in block and keys == ["json"]:
+        return Text(as_text(block["json"]), block)
+    if "toolUse" in keys:
+        return _read_call(block, path)
+    if "toolResult" in keys:
+        return _read_result(block, path)
+    if "citationsContent" in keys:
+        return _read_cited(block, path)
+    if keys[0] in _MEDIA:
+        return _read_media(_MEDIA[keys[0]], block, path)
+    return Opaque(keys[0], block, thinking=keys[0] == "reasoningContent")
+
+
+def _read_call(block: Object, path: str) -> ToolCall | Opaque:
+    body, path = need(block, "toolUse", dict, path), f"{path}.toolUse"
+    if body.get("type") == "server_tool_use":
+        return Opaque("server_tool_use", block)
+    call_id, name = need(body, "toolUseId", str, path), need(body, "name", str, path)
+    args = body["input"] if body.get("input") is not None else need(body, "input", dict, path)
+    return ToolCall(call_id, name, args if isinstance(args, dict) else as_text(args), block)
+
+
+def _read_result(block: Object, path: str) -> ToolResult | Opaque:
+    body, path = need(block, "toolResult", dict, path), f"{path}.toolResult"
+    if body.get("type"):  # Only a tool that Bedrock ran itself gives its result a type.
+        return Opaque("server_tool_result", block)
+    call_id, failed = need(body, "toolUseId", str, path), optional(body, "status", str, path) == "error"
+    path += ".content"
+    return ToolResult(
+        call_id, content_only(each(body.get("content"), path, _read_block), path), failed, raw=block
+    )
+
+
+def _read_cited(block: Object, path: str) -> Text:
+    body, path = need(block, "citationsContent", dict, path), f"{path}.citationsContent.content"
+    pieces = each(body.get("content") or [], path, lambda piece, at: optional(piece, "text", str, at) or "")
+    return Text("".join(pieces), block)
+
+
+def _read_media(kind: Literal["image", "document", "audio"], block: Object, path: str) -> Media | Opaque:
+    body, path = need(block, kind, dict, path), f"{path}.{kind}"
+    source, name = need(body, "source", dict, path), optional(body, "format", str, path)
+    if source.get("text") or source.get("content"):
+        return Opaque(kind, block)
+    if not isinstance(source.get("bytes"), (str, type(None))):
+        raise InvalidRequest(f"'{path}.source.bytes' is not a string. Encode the bytes as base64.")
+    mime = _DOCUMENTS.get(name or "") if kind == "document" else f"{kind}/{name}"
+    return Media(kind, mime, source.get("bytes"), raw=block)
+
+
+def text(text: str, raw: Object | None) -> Object:
+    if raw is None or (raw.get("json") is not None and not isinstance(raw["json"], dict)):
+        return {"text": text}  # A `json` block must be an object.
+    return {**sendable(raw), "text": text} if raw.get("text") is not None else sendable(raw)
+
+
+def media(part: Media, raw: Object | None) -> Object | None:
+    if part.kind == "image" and part.data is not None:
+        if part.mime not in IMAGE_TYPES or not 0 < len(part.data) <= MAX_IMAGE:
+            return None
+        if raw is None:
+            return {"image": {"format": part.mime.removeprefix("image/"), "source": {"bytes": part.data}}}
+    if raw is not None:
+        return {**sendable(raw), part.kind: sendable(raw[part.kind])}
+    if part.data and part.mime in _DOCUMENT_FORMATS:
+        kind = _DOCUMENT_FORMATS[part.mime]
+        return {"document": {"format": kind, "name": "document", "source": {"bytes": part.data}}}
+    return None
+
+
+def opaque(part: Opaque) -> Object | None:
+    return sendable(part.raw)
+
+
+def call(part: ToolCall, raw: Object | None) -> Object:
+    fields = {"toolUseId": part.id, "name": part.name, "input": wording.arguments(part)}
+    return {**sendable(raw), "toolUse": {**sendable(raw and raw["toolUse"]), **fields}}
+
+
+def result(part: ToolResult, call_id: str, blocks: list[Object], raw: Object | None) -> Object:
+    if part.is_error and not blocks:
+        blocks = [{"text": wording.EMPTY}]  # An error without content is refused.
+    body = {**sendable(raw and raw["toolResult"]), "toolUseId": call_id, "content": blocks}
+    if part.is_error or "status" in body:
+        body["status"] = "error" if part.is_error else "success"
+    return {**sendable(raw), "toolResult": body}
+
+
+def messages(turn: Turn) -> list[Object]:
+    return [{**sendable(turn.raw), "role": turn.role, "content": turn.results + turn.blocks}]

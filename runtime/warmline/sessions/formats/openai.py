@@ -1,0 +1,209 @@
+"""OpenAI's chat completions."""
+
+from __future__ import annotations
+
+import re
+
+import msgspec
+
+from warmline import values
+from warmline.errors import InvalidRequest, WarmlineError
+from warmline.sessions import wording
+from warmline.sessions.formats.dialect import IMAGE_TYPES, PDF, Turn
+from warmline.sessions.formats.fields import each, need, optional, role_of, sendable
+from warmline.sessions.message import Media, Opaque, Part, Role, Text, ToolCall, ToolResult
+from warmline.values import Json, Object
+
+ID_CHARACTERS = r"\s\S"
+MAX_ID = 40
+MAX_NAME = 64
+
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+    "tool": "user",
+}
+_CALLS = ("function", "custom")
+# Where compatible endpoints put a model's reasoning.
+_REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
+_REWRITTEN = ("content", "tool_calls", "refusal", "annotations", "parsed", "audio", *_REASONING)
+_MISPLACED = ("tool_use", "tool_result", *_CALLS)
+_AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
+_DATA_URL = re.compile(r"data:([^;,]{1,100})[^,]{0,100};base64,")
+_MAX_DEPTH = 64
+
+
+def read(message: Object) -> tuple[Role, tuple[Part, ...]]:
+    if message.get("role") == "function" or message.get("function_call") is not None:
+        raise InvalidRequest("Function messages are obsolete. Use 'tool_calls' and the role 'tool'.")
+    role = role_of(message, _ROLES)
+    content = message.get("content")
+    if "content" not in message and role != "assistant":
+        raise InvalidRequest("'content' is missing. Give a string or a list of parts.")
+    parts = () if content is None else read_content(content, "content")
+    if role == "tool":
+        return "user", (ToolResult(need(message, "tool_call_id", str, ""), parts, raw=message),)
+    calls = each(optional(message, "tool_calls", list, "") or [], "tool_calls", _read_call)
+    if role != "assistant":
+        return _ROLES[role], (*parts, *calls)
+    return "assistant", (*_read_fields(message), *parts, *calls)
+
+
+def read_content(content: Json, path: str) -> tuple[Text | Media | Opaque, ...]:
+    return (Text(content),) if isinstance(content, str) else each(content, path, _read_block)
+
+
+def _read_fields(message: Object) -> list[Part]:
+    """What an assistant says beside its content."""
+    parts: list[Part] = [Opaque(k, {k: message[k]}, thinking=True) for k in _REASONING if message.get(k)]
+    if audio := optional(message, "audio", dict, ""):
+        parts.append(Opaque("audio", {"audio": {"id": need(audio, "id", str, "audio")}}))
+        if not message.get("content") and (transcript := optional(audio, "transcript", str, "audio")):
+            parts.append(Text(transcript))
+    if refusal := optional(message, "refusal", str, ""):
+        parts.append(Text(refusal))
+    return parts
+
+
+def _read_block(block: Object, path: str) -> Text | Media | Opaque:
+    kind = need(block, "type", str, path)
+    if kind in ("text", "refusal"):
+        return Text(need(block, kind, str, path), block)
+    if kind in _MISPLACED:
+        raise InvalidRequest(f"'{path}' is a {kind} block. Use 'tool_calls' and the role 'tool'.")
+    if kind not in ("image_url", "input_audio", "file"):
+        return Opaque(kind, block)
+    body, path = need(block, kind, dict, path), f"{path}.{kind}"
+    if kind == "input_audio":
+        mime = f"audio/{need(body, 'format', str, path)}"
+        return Media("audio", mime, need(body, "data", str, path), raw=block)
+    if kind == "file":
+        return Media("document", *_inline(optional(body, "file_data", str, path) or ""), raw=block)
+    url = need(body, "url", str, path)
+    return Media("image", *_inline(url), url=None if url.startswith("data:") else url, raw=block)
+
+
+def _inline(url: str) -> tuple[str | None, str | None]:
+    match = _DATA_URL.match(url)
+    return (match[1], url[match.end() :]) if match else (None, None)
+
+
+def _read_call(call: Object, path: str) -> ToolCall:
+    kind = "custom" if call.get("type") == "custom" else "function"
+    call_id, body, path = need(call, "id", str, path), need(call, kind, dict, path), f"{path}.{kind}"
+    name = need(body, "name", str, path)
+    if kind == "custom":
+        return ToolCall(call_id, name, need(body, "input", str, path), call)
+    return ToolCall(call_id, name, _arguments(need(body, "arguments", str, path)), call)
+
+
+def _arguments(written: str) -> Json:
+    try:
+        args = values.decode(written.strip() or "{}")
+        values.check(args, _MAX_DEPTH)
+    except (msgspec.DecodeError, ValueError, RecursionError, WarmlineError):
+        return written
+    return args if isinstance(args, dict) else written
+
+
+def text(text: str, raw: Object | None) -> Object:
+    if raw is None:
+        return {"type": "text", "text": text}
+    return {**sendable(raw, "annotations"), raw["type"]: text}
+
+
+def media(part: Media, raw: Object | None) -> Object | None:
+    if raw is not None:
+        return {**sendable(raw), raw["type"]: sendable(raw[raw["type"]])}
+    if part.kind == "image" and part.url:
+        return {"type": "image_url", "image_url": {"url": part.url}}
+    if not part.data:
+        return None
+    if part.mime in _AUDIO:
+        return {"type": "input_audio", "input_audio": {"data": part.data, "format": _AUDIO[part.mime]}}
+    url = f"data:{part.mime};base64,{part.data}"
+    if part.mime == PDF:
+        return {"type": "file", "file": {"filename": "document.pdf", "file_data": url}}
+    return {"type": "image_url", "image_url": {"url": url}} if part.mime in IMAGE_TYPES else None
+
+
+def opaque(part: Opaque) -> Object | None:
+    return sendable(part.raw)
+
+
+def call(part: ToolCall, raw: Object | None) -> Object:
+    kind = "custom" if raw and raw.get("type") == "custom" else "function"
+    body = {**sendable(raw and raw[kind], "parsed_arguments"), "name": part.name}
+    if raw is None:
+        body["arguments"] = values.as_text(wording.arguments(part))
+    return {**sendable(raw, "index"), "id": part.id, "type": kind, kind: body}
+
+
+def result(part: ToolResult, call_id: str, blocks: list[Object], raw: Object | None) -> Object:
+    """A tool message that may still hold media, which `messages` moves out."""
+    if part.is_error:
+        blocks = _marked_as_error(blocks)
+    return {**sendable(raw), "role": "tool", "tool_call_id": call_id, "content": _shaped(blocks, raw)}
+
+
+def _marked_as_error(blocks: list[Object]) -> list[Object]:
+    """The format has no flag for it."""
+    if not blocks or blocks[0]["type"] != "text":
+        return [text(wording.ERROR, None), *blocks]
+    said = blocks[0]["text"]
+    return blocks if said[:5].lower() == "error" else [text(wording.ERROR + said, None), *blocks[1:]]
+
+
+def messages(turn: Turn) -> list[Object]:
+    written, attached = [], []
+    for message in turn.results:
+        if isinstance(message["content"], list):
+            message, moved = _without_media(message)
+            attached += moved
+        written.append(message)
+    if attached:
+        written.append({"role": "user", "content": attached})
+    if turn.blocks:
+        written.append(_message(turn))
+    return written
+
+
+def _without_media(message: Object) -> tuple[Object, list[Object]]:
+    """A tool message takes only text, so the rest follows in a user message."""
+    moved = [block for block in message["content"] if block["type"] != "text"]
+    if not moved:
+        return message, []
+    said = [block["text"] for block in message["content"] if block["type"] == "text"]
+    label = text(f"From the tool call {message['tool_call_id']}:", None)
+    return {**message, "content": "\n".join([*said, wording.ATTACHED])}, [label, *moved]
+
+
+def _message(turn: Turn) -> Object:
+    raw = turn.raw if turn.raw and turn.raw["role"] != "tool" else None
+    message = {"role": turn.role, **sendable(raw, *_REWRITTEN)}
+    content, calls = [], []
+    for block in turn.blocks:
+        if "type" not in block:
+            message.update(block)
+        elif block["type"] in _CALLS:
+            calls.append(block)
+        else:
+            content.append(block)
+    if content or not calls:
+        message["content"] = _shaped(content, raw)
+    elif raw is None or "content" in raw:
+        message["content"] = "" if raw and raw["content"] == "" else None
+    if calls:
+        message["tool_calls"] = calls
+    return message
+
+
+def _shaped(blocks: list[Object], raw: Object | None) -> Json:
+    """A string where one will do, since every compatible endpoint takes that."""
+    if blocks and raw and isinstance(raw.get("content"), list):
+        return blocks
+    if all(block["type"] == "text" for block in blocks):
+        return "\n".join(block["text"] for block in blocks)
+    return blocks

@@ -1,0 +1,76 @@
+"""Messages as a history holds them: converted where they must be, and never repaired."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from warmline.sessions.formats.dialect import Turn
+from warmline.sessions.formats.writer import Rendered, Writer
+from warmline.sessions.message import Format, Message, Text, ToolResult
+from warmline.values import Json
+
+
+def history(messages: Sequence[Message], format: Format, system: Message | None = None) -> Rendered:
+    """A page of a history. Each message that is already in `format` is returned exactly as it came.
+
+    For OpenAI, `system` becomes the first message. For the others it is returned beside the messages,
+    with the system messages that open a history in another format.
+    """
+    writer = Writer(format)
+    opening = 0 if format == "openai" else _opening(messages, format)
+    prompts = [*([system] if system else []), *messages[:opening]]
+    if format == "openai":
+        turns = [Turn("system", writer.blocks(prompt, prompt.parts, "system")) for prompt in prompts]
+        return Rendered(None, writer.messages(turns) + _page(writer, messages), writer.left_out)
+    exact = system and not opening and _is_original(system, format)
+    beside = prompts[0].raw if exact else writer.system(prompts)
+    return Rendered(beside, _page(writer, messages[opening:]), writer.left_out)
+
+
+def result_messages(format: Format, results: Sequence[ToolResult]) -> list[Json]:
+    """The messages that add these results to a history.
+
+    OpenAI takes only text from a tool, so there a user message with the images follows. Media that the
+    format cannot carry is named in the result, so that the model knows of it.
+    """
+    writer, source, turn = Writer(format), Message("user", ()), Turn("user")
+    for result in results:
+        blocks = writer.blocks(source, result.content, "user")
+        notes = [Text(f"[Left out: {entry['reason']}.]") for entry in writer.left_out]
+        writer.left_out.clear()
+        blocks += writer.blocks(source, notes, "user")
+        turn.results.append(writer.dialect.result(result, result.call_id, blocks, None))
+    return writer.messages([turn])
+
+
+def _is_original(message: Message, format: Format) -> bool:
+    return message.format == format and not message.edited
+
+
+def _opening(messages: Sequence[Message], format: Format) -> int:
+    """How many system messages in another format open the history. A later page has none."""
+    for n, message in enumerate(messages):
+        if message.role != "system" or message.format == format or message.index not in (n, None):
+            return n
+    return len(messages)
+
+
+def _page(writer: Writer, messages: Sequence[Message]) -> list[Json]:
+    page: list[Json] = []
+    turns: list[Turn] = []
+    for message in messages:
+        if _is_original(message, writer.format):
+            page += [*writer.messages(turns), message.raw]
+            turns.clear()
+            continue
+        turn = _converted(writer, message)
+        if turn.results and turns and turns[-1].results and not turns[-1].blocks:
+            turn.results[:0] = turns.pop().results
+        turns.append(turn)
+    return page + writer.messages(turns)
+
+
+def _converted(writer: Writer, message: Message) -> Turn:
+    role = "user" if message.role == "system" and writer.format == "bedrock" else message.role
+    results = [writer.result(message, result, result.call_id) for result in message.results]
+    return Turn(role, writer.blocks(message, message.parts, role), results=results)

@@ -1,0 +1,168 @@
+"""Any sequence of messages into a request that the provider accepts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from warmline.sessions import wording
+from warmline.sessions.formats import rules
+from warmline.sessions.formats.dialect import Turn
+from warmline.sessions.formats.names import Names
+from warmline.sessions.formats.writer import Rendered, Writer
+from warmline.sessions.message import Format, Message, Opaque, Part, Role, Text, ToolCall, ToolResult
+from warmline.values import Json, Object
+
+_PLACEHOLDER = ToolResult("", (Text(wording.PENDING),))
+_MADE = Message("user", ())
+
+
+def request(messages: Sequence[Message], format: Format, system: Message | None = None) -> Rendered:
+    """A valid request, in which each call is followed at once by its result or by a placeholder.
+
+    A further message changes only the end of the request, unless it replaces a placeholder or brings one
+    cache mark more than the provider allows.
+    """
+    draft = _Draft(format)
+    for message in (system, *messages) if system else messages:
+        draft.add(message)
+    return draft.finish()
+
+
+@dataclass(slots=True, eq=False)
+class _Waiting:
+    call: ToolCall
+    place: int
+    sent_id: str
+    reply: Turn
+    """Where its result goes."""
+
+
+class _Draft:
+    def __init__(self, format: Format) -> None:
+        self._format = format
+        self._writer = Writer(format)
+        self._dialect = dialect = self._writer.dialect
+        self._ids = Names(dialect.ID_CHARACTERS, dialect.MAX_ID)
+        self._names = Names("A-Za-z0-9_-", dialect.MAX_NAME)
+        self._prompts: list[Message] = []
+        self._turns: list[Turn] = []
+        self._waiting: dict[int | None, list[_Waiting]] = {}
+
+    def add(self, message: Message) -> None:
+        if message.role == "assistant":
+            self._add_assistant(message)
+        elif message.role == "system":
+            self._add_system(message)
+        else:
+            self._add_user(message, message.parts)
+
+    def finish(self) -> Rendered:
+        pending = []
+        for index, calls in self._waiting.items():
+            for waiting in calls:
+                waiting.reply.results.append(self._writer.result(_MADE, _PLACEHOLDER, waiting.sent_id))
+                pending.append({"id": waiting.call.id, "name": waiting.call.name, "index": index})
+        if not self._turns:
+            self._turns.append(self._filler())
+        system = self._writer.system(self._prompts)
+        rules.enforce(self._format, system, self._turns)
+        return Rendered(system, self._writer.messages(self._turns), self._writer.left_out, pending)
+
+    def _add_system(self, message: Message) -> None:
+        if self._format != "openai" and not self._turns:
+            self._prompts.append(message)
+        elif self._format == "openai" or self._may_stay_system(message):
+            self._push(self._turn("system", message, self._writer.blocks(message, message.parts, "system")))
+        else:
+            # Moved up into the system prompt, it would lose its place and void the prompt cache.
+            self._add_user(replace(message, raw=None), self._labelled(message, wording.SYSTEM, message.parts))
+
+    def _may_stay_system(self, message: Message) -> bool:
+        """Only some of Anthropic's models take the role, so it is sent only if it came that way."""
+        return message.format == self._format == "anthropic" and self._turns[-1].role != "assistant"
+
+    def _add_user(self, message: Message, parts: Sequence[Part]) -> None:
+        blocks: list[Object] = []
+        for part in parts:
+            if not isinstance(part, ToolResult):
+                blocks += self._writer.blocks(message, (part,), "user")
+            elif waiting := self._claim(message, part):
+                waiting.reply.results.append(self._writer.result(message, part, waiting.sent_id))
+                waiting.reply.raw = waiting.reply.raw or self._raw(message)
+            else:
+                label = wording.ORPHAN + wording.ERROR * part.is_error
+                blocks += self._writer.blocks(message, self._labelled(message, label, part.content), "user")
+        if blocks:
+            self._push(self._turn("user", message, blocks))
+
+    def _labelled(self, message: Message, label: str, parts: Sequence[Part]) -> list[Part]:
+        """Parts for a place other than their own, where blocks that we do not know may be refused."""
+        kept: list[Part] = []
+        for part in parts:
+            if isinstance(part, Opaque):
+                self._writer.leave_out(message, part.kind, "it cannot stand in a user's message")
+            elif not isinstance(part, Text):
+                kept.append(part)
+            elif part.text.strip():
+                kept.append(Text(label + part.text))
+                label = ""
+        return kept
+
+    def _add_assistant(self, message: Message) -> None:
+        reply, blocks, calls = Turn("user"), [], list[_Waiting]()
+        for part in message.parts:
+            if isinstance(part, ToolCall):
+                call_id, name = self._ids.unique(part.id), self._names.legal(part.name)
+                calls.append(_Waiting(part, len(calls), call_id, reply))
+                if call_id != part.id or name != part.name:
+                    part = ToolCall(call_id, name, part.args, part.raw)
+            if (block := self._writer.block(message, part, "assistant")) is not None:
+                blocks.append(block)
+        self._push(self._turn("assistant", message, blocks))
+        if calls:
+            self._turns.append(reply)
+            self._waiting.setdefault(message.index, []).extend(calls)
+
+    def _claim(self, message: Message, result: ToolResult) -> _Waiting | None:
+        """The call that the result answers. Messages that are in no history pair by id."""
+        if result.answers is None and message.index is not None:
+            return None
+        index, place = result.answers or (None, None)
+        calls = self._waiting.get(index, [])
+        same_id = [waiting for waiting in calls if waiting.call.id == result.call_id]
+        if not same_id:
+            return None
+        # An edit that removes a call shifts the places of the others.
+        found = next((waiting for waiting in same_id if waiting.place == place), same_id[0])
+        calls.remove(found)
+        return found
+
+    def _raw(self, message: Message) -> Json:
+        return message.raw if message.format == self._format and isinstance(message.raw, dict) else None
+
+    def _turn(self, role: Role, message: Message, blocks: list[Object]) -> Turn:
+        return Turn(role, blocks, self._raw(message))
+
+    def _filler(self) -> Turn:
+        return Turn("user", [self._dialect.text(wording.CONTINUE, None)])
+
+    def _push(self, turn: Turn) -> None:
+        if not turn.blocks:
+            return
+        if self._format == "openai":
+            self._turns.append(turn)
+            return
+        turns = self._turns
+        if turn.role == "assistant":
+            # Merged into an earlier message, thinking would no longer come first in its own.
+            if not turns or (turns[-1].role == "assistant" and any(map(rules.is_thinking, turn.blocks))):
+                turns.append(self._filler())
+            if rules.is_thinking(turn.blocks[-1]):
+                turn.blocks.append(self._dialect.text(wording.EMPTY, None))  # It may not come last either.
+        if turns and turns[-1].role == turn.role:
+            turns[-1].blocks += turn.blocks
+        elif turns and (turns[-1].role, turn.role) == ("system", "user"):
+            turns[-2].blocks += turn.blocks  # Only the assistant may follow a system message.
+        else:
+            turns.append(turn)

@@ -1,0 +1,101 @@
+"""Parts into one format's blocks, with a record of what could not go."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from warmline.errors import InvalidRequest
+from warmline.sessions import wording
+from warmline.sessions.formats import anthropic, bedrock, openai
+from warmline.sessions.formats.dialect import Dialect, Turn
+from warmline.sessions.message import Format, Media, Message, Opaque, Part, Role, Text, ToolCall, ToolResult
+from warmline.values import Json, Object
+
+_DIALECTS: dict[str, Dialect] = {"openai": openai, "anthropic": anthropic, "bedrock": bedrock}
+
+
+def dialect_of(format: Format) -> Dialect:
+    if format not in _DIALECTS:
+        raise InvalidRequest(f"The format {format!r:.40} is unknown. Use one of: {', '.join(_DIALECTS)}.")
+    return _DIALECTS[format]
+
+
+@dataclass(frozen=True, slots=True)
+class Rendered:
+    system: Json
+    """None if there is none, and for OpenAI, whose system prompt is among the messages."""
+    messages: list[Json]
+    left_out: list[Object]
+    """`{index, kind, reason}` for each block that the format cannot carry."""
+    pending: list[Object] = field(default_factory=list)
+    """`{id, name, index}` for each call that got a placeholder, with the id that the history knows."""
+
+
+class Writer:
+    """Serves one rendering."""
+
+    def __init__(self, format: Format) -> None:
+        self.format = format
+        self.dialect = dialect_of(format)
+        self.left_out: list[Object] = []
+
+    def own(self, message: Message, raw: Json) -> Json:
+        """`raw`, if it means something in the target format."""
+        return raw if message.format == self.format else None
+
+    def blocks(self, message: Message, parts: Iterable[Part], role: Role) -> list[Object]:
+        """The blocks for parts that will stand under `role`. Results and blank text are skipped."""
+        return [block for part in parts if (block := self.block(message, part, role)) is not None]
+
+    def block(self, message: Message, part: Part, role: Role) -> Object | None:
+        if isinstance(part, Text):
+            blank = not part.text or part.text.isspace()
+            return None if blank else self.dialect.text(part.text, self.own(message, part.raw))
+        if isinstance(part, Media):
+            return self._media(message, part, role)
+        if isinstance(part, Opaque):
+            return self._opaque(message, part)
+        if isinstance(part, ToolCall):
+            if role == "assistant":
+                return self.dialect.call(part, self.own(message, part.raw))
+            self.leave_out(message, "tool_call", "only an assistant can call a tool")
+        return None
+
+    def result(self, message: Message, part: ToolResult, call_id: str) -> Object:
+        blocks = self.blocks(message, part.content, "user")
+        return self.dialect.result(part, call_id, blocks, self.own(message, part.raw))
+
+    def system(self, messages: list[Message]) -> Json:
+        """The `system` that goes beside the messages."""
+        blocks = [block for message in messages for block in self.blocks(message, message.parts, "system")]
+        if self.format == "anthropic" and len(blocks) == 1:
+            listed = any(isinstance(self.own(message, message.raw), list) for message in messages)
+            if not listed and blocks[0].keys() == {"type", "text"}:
+                return blocks[0]["text"]
+        return blocks or None
+
+    def messages(self, turns: Iterable[Turn]) -> list[Json]:
+        write = self.dialect.messages
+        return [message for turn in turns if turn.blocks or turn.results for message in write(turn)]
+
+    def leave_out(self, message: Message, kind: str, reason: str) -> None:
+        self.left_out.append({"index": message.index, "kind": kind, "reason": reason})
+
+    def _media(self, message: Message, part: Media, role: Role) -> Object | None:
+        if role == "user" and (block := self.dialect.media(part, self.own(message, part.raw))):
+            return block
+        if (text := wording.plain_text(part)) is not None:
+            return self.block(message, Text(text), role)
+        why = "of this type, size or source" if role == "user" else f"from the {role}"
+        self.leave_out(message, part.kind, f"{self.format} takes no {part.kind} {why}")
+        return None
+
+    def _opaque(self, message: Message, part: Opaque) -> Object | None:
+        if message.format != self.format:
+            self.leave_out(message, part.kind, f"{self.format} has no such block")
+            return None
+        block = self.dialect.opaque(part)
+        if block is None:
+            self.leave_out(message, part.kind, f"{self.format} takes it back only with its signature")
+        return block

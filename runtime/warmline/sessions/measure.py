@@ -1,0 +1,121 @@
+"""What a message costs in tokens, whichever format it is sent in, and messages that carry their count."""
+
+from __future__ import annotations
+
+import re
+from base64 import b64decode
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from warmline.results.pruning import MEDIA_TOKENS
+from warmline.sessions import wording
+from warmline.sessions.message import Media, Message, Opaque, Part, Role, Text, ToolCall, ToolResult
+from warmline.text.tokens import estimate, estimate_value
+from warmline.values import Json, as_text
+
+_FRAME = 4
+PLACEHOLDER_TOKENS = _FRAME + estimate(wording.PENDING)
+"""What a request grows by for each call that has no result."""
+
+_PDF_PAGE = re.compile(rb"/Type\s{0,8}/Page\b")
+# The model reads what these fields decrypt to, and not their base64.
+_SEALED = frozenset({"data", "redactedContent", "encrypted_content", "encrypted_stdout"})
+_SEALED_CHARACTERS = 4
+_UNREAD = frozenset({"type", "signature", "encrypted_index", "cache_control", "cachePoint"})
+
+
+def count(parts: Iterable[Part]) -> int:
+    """The tokens of one message with these parts."""
+    parts = tuple(parts)
+    results = sum(isinstance(part, ToolResult) for part in parts)
+    # For OpenAI each result is a message, and whatever stands beside them is one more.
+    frames = max(1, results + (len(parts) > results))
+    return _FRAME * frames + sum(map(_tokens, parts))
+
+
+def made(role: Role, text: str) -> Message:
+    """A message of Warmline's own."""
+    parts = (Text(text),)
+    return Message(role, parts, tokens=count(parts))
+
+
+def edited(message: Message, parts: Iterable[Part]) -> Message:
+    """The message with other parts. A part that was changed must not keep its `raw`, unless it is a result."""
+    parts = tuple(parts)
+    return replace(message, parts=parts, edited=True, tokens=count(parts))
+
+
+def searchable(message: Message) -> str:
+    """The message's text, its calls' names and arguments, and its results."""
+    return "\n".join(_words(message.parts))
+
+
+def _words(parts: Iterable[Part]) -> Iterator[str]:
+    for part in parts:
+        if isinstance(part, Text):
+            yield part.text
+        elif isinstance(part, ToolCall):
+            yield f"{part.name} {as_text(part.args)}"
+        elif isinstance(part, ToolResult):
+            yield from _words(part.content)
+        elif isinstance(part, Media):
+            if text := wording.plain_text(part):
+                yield text
+        elif not part.thinking:
+            yield from (text for key, text in _leaves(part.raw) if key not in _SEALED and key != "bytes")
+
+
+def _tokens(part: Part) -> int:
+    if isinstance(part, Text):
+        return estimate(part.text)
+    if isinstance(part, ToolCall):
+        return estimate(part.name) + _argument_tokens(part)
+    if isinstance(part, ToolResult):
+        content = sum(map(_tokens, part.content))
+        return estimate(wording.ERROR) + (content or estimate(wording.EMPTY)) if part.is_error else content
+    return _media_tokens(part) if isinstance(part, Media) else _opaque_tokens(part)
+
+
+def _argument_tokens(call: ToolCall) -> int:
+    """OpenAI gets the arguments back as the model spaced them."""
+    function = call.raw.get("function") if call.raw else None
+    written = function.get("arguments") if isinstance(function, dict) else None
+    compact = estimate_value(wording.arguments(call))
+    return max(compact, estimate(written)) if isinstance(written, str) else compact
+
+
+def _media_tokens(media: Media) -> int:
+    if (text := wording.plain_text(media)) is not None:
+        return _FRAME + estimate(text)
+    if media.mime != "application/pdf" or not media.data:
+        return MEDIA_TOKENS
+    try:
+        pages = len(_PDF_PAGE.findall(b64decode(media.data)))
+    except ValueError:
+        pages = 1
+    return MEDIA_TOKENS * max(1, pages)  # A model sees each page as a picture.
+
+
+def _opaque_tokens(block: Opaque) -> int:
+    total = 0
+    for key, text in _leaves(block.raw):
+        if key == "bytes":
+            total += MEDIA_TOKENS
+        elif key in _SEALED and " " not in text:
+            total += len(text) // _SEALED_CHARACTERS
+        else:
+            total += estimate(key) + estimate(text)
+    return total
+
+
+def _leaves(value: Json, key: str = "") -> Iterator[tuple[str, str]]:
+    """Each value that a model may read, as text, with its key."""
+    if isinstance(value, dict):
+        for name, member in value.items():
+            if name not in _UNREAD:
+                yield from _leaves(member, name)
+    elif isinstance(value, list):
+        for member in value:
+            yield from _leaves(member, key)
+    elif value is not None:
+        yield key, as_text(value)

@@ -1,0 +1,31 @@
+"""The few words that Warmline adds to make a request valid. Rendering and counting must agree on them."""
+
+from __future__ import annotations
+
+from base64 import b64decode
+
+from warmline.sessions.message import Media, ToolCall
+from warmline.values import Object
+
+PENDING = "[No result yet. The call may or may not have run.]"
+EMPTY = "(empty)"
+CONTINUE = "(continue)"
+ERROR = "Error: "
+ORPHAN = "Tool result: "
+SYSTEM = "System: "
+ATTACHED = "(attached below)"
+
+
+def arguments(call: ToolCall) -> Object:
+    """The arguments as an object, which is all that Anthropic and Bedrock take."""
+    return call.args if isinstance(call.args, dict) else {"input": call.args}
+
+
+def plain_text(media: Media) -> str | None:
+    """What a text document says, for a provider that cannot take it as a document."""
+    if media.data is None or not (media.mime or "").startswith("text/"):
+        return None
+    try:
+        return b64decode(media.data).decode(errors="replace")
+    except ValueError:
+        return None
