@@ -40,7 +40,7 @@ def made(role: Role, text: str) -> Message:
 
 
 def edited(message: Message, parts: Iterable[Part]) -> Message:
-    """The message with other parts. A part that was changed must not keep its `raw`, unless it is a result."""
+    """The message with other parts. A changed part must not keep its `raw`, unless it is a result."""
     parts = tuple(parts)
     return replace(message, parts=parts, edited=True, tokens=count(parts))
 

@@ -13,6 +13,7 @@ CONTINUE = "(continue)"
 ERROR = "Error: "
 ORPHAN = "Tool result: "
 SYSTEM = "System: "
+LEFT_OUT = "(left out)"
 ATTACHED = "(attached below)"
 
 

@@ -15,6 +15,7 @@ from warmline.values import Json, Object, as_text
 ID_CHARACTERS = "A-Za-z0-9_-"
 MAX_ID = 256
 MAX_NAME = 128
+MAX_MEDIA = {"image": 100}
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _RESPONSE_ONLY = (

@@ -14,6 +14,7 @@ from warmline.values import Json, Object, as_text
 ID_CHARACTERS = "A-Za-z0-9_.:-"
 MAX_ID = 64
 MAX_NAME = 64
+MAX_MEDIA = {"image": 100, "document": 5}
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant"}
 _DOCUMENTS = {

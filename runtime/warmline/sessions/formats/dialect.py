@@ -33,6 +33,8 @@ class Dialect(Protocol):
     ID_CHARACTERS: str
     MAX_ID: int
     MAX_NAME: int
+    MAX_MEDIA: dict[str, int]
+    """How many of a kind one request may hold."""
 
     def read(self, message: Object) -> tuple[Role, tuple[Part, ...]]: ...
 

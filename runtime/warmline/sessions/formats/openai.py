@@ -17,6 +17,7 @@ from warmline.values import Json, Object
 ID_CHARACTERS = r"\s\S"
 MAX_ID = 40
 MAX_NAME = 64
+MAX_MEDIA = {"image": 500}
 
 _ROLES: dict[str, Role] = {
     "system": "system",

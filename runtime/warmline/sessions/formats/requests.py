@@ -21,7 +21,7 @@ def request(messages: Sequence[Message], format: Format, system: Message | None 
     """A valid request, in which each call is followed at once by its result or by a placeholder.
 
     A further message changes only the end of the request, unless it replaces a placeholder or brings one
-    cache mark more than the provider allows.
+    cache mark, image or document more than the provider allows.
     """
     draft = _Draft(format)
     for message in (system, *messages) if system else messages:
@@ -66,6 +66,7 @@ class _Draft:
         if not self._turns:
             self._turns.append(self._filler())
         system = self._writer.system(self._prompts)
+        self._writer.limit_media()
         rules.enforce(self._format, system, self._turns)
         return Rendered(system, self._writer.messages(self._turns), self._writer.left_out, pending)
 
@@ -152,15 +153,25 @@ class _Draft:
             return
         if self._format == "openai":
             self._turns.append(turn)
-            return
+        elif self._follows_own_role(turn) or not all(map(rules.is_cache_point, turn.blocks)):
+            if turn.role == "assistant":
+                self._prepare_for_assistant(turn)
+            self._alternate(turn)
+
+    def _follows_own_role(self, turn: Turn) -> bool:
+        return bool(self._turns) and self._turns[-1].role == turn.role
+
+    def _prepare_for_assistant(self, turn: Turn) -> None:
+        """The user speaks first, and thinking opens its message and never ends it."""
+        thinks = any(map(rules.is_thinking, turn.blocks))
+        if not self._turns or (thinks and self._follows_own_role(turn)):
+            self._turns.append(self._filler())
+        if thinks and rules.is_thinking([b for b in turn.blocks if not rules.is_cache_point(b)][-1]):
+            turn.blocks.append(self._dialect.text(wording.EMPTY, None))
+
+    def _alternate(self, turn: Turn) -> None:
         turns = self._turns
-        if turn.role == "assistant":
-            # Merged into an earlier message, thinking would no longer come first in its own.
-            if not turns or (turns[-1].role == "assistant" and any(map(rules.is_thinking, turn.blocks))):
-                turns.append(self._filler())
-            if rules.is_thinking(turn.blocks[-1]):
-                turn.blocks.append(self._dialect.text(wording.EMPTY, None))  # It may not come last either.
-        if turns and turns[-1].role == turn.role:
+        if self._follows_own_role(turn):
             turns[-1].blocks += turn.blocks
         elif turns and (turns[-1].role, turn.role) == ("system", "user"):
             turns[-2].blocks += turn.blocks  # Only the assistant may follow a system message.

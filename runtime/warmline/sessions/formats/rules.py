@@ -18,6 +18,10 @@ def is_thinking(block: Object) -> bool:
     return block.get("type") in ("thinking", "redacted_thinking") or "reasoningContent" in block
 
 
+def is_cache_point(block: Object) -> bool:
+    return "cachePoint" in block
+
+
 def enforce(format: Format, system: Json, turns: list[Turn]) -> None:
     """Mends a request in place. Its blocks must be copies, as the dialects make them."""
     if format == "openai":
@@ -54,11 +58,9 @@ def _limit_cache_controls(prompt: list[Object], turns: list[Turn]) -> None:
 
 def _limit_cache_points(prompt: list[Object], turns: list[Turn]) -> None:
     lists = (*(turn.blocks for turn in turns), prompt)
-    marks = [(blocks, block) for blocks in lists for block in blocks if "cachePoint" in block]
+    marks = [(blocks, block) for blocks in lists for block in blocks if is_cache_point(block)]
     for blocks, block in marks[:-MAX_CACHE_MARKS]:
         blocks.remove(block)
-        if not blocks:
-            blocks.append({"text": wording.EMPTY})
 
 
 def _name_documents(turns: list[Turn]) -> None:

@@ -39,6 +39,7 @@ class Writer:
         self.format = format
         self.dialect = dialect_of(format)
         self.left_out: list[Object] = []
+        self._media_sent: dict[str, list[tuple[Message, Object]]] = {}
 
     def own(self, message: Message, raw: Json) -> Json:
         """`raw`, if it means something in the target format."""
@@ -79,11 +80,20 @@ class Writer:
         write = self.dialect.messages
         return [message for turn in turns if turn.blocks or turn.results for message in write(turn)]
 
+    def limit_media(self) -> None:
+        """Turns the oldest media blocks written so far into notes, until one request can hold the rest."""
+        for kind, most in self.dialect.MAX_MEDIA.items():
+            for message, block in self._media_sent.get(kind, [])[:-most]:
+                block.clear()
+                block.update(self.dialect.text(wording.LEFT_OUT, None))
+                self.leave_out(message, kind, f"{self.format} takes at most {most} {kind}s in a request")
+
     def leave_out(self, message: Message, kind: str, reason: str) -> None:
         self.left_out.append({"index": message.index, "kind": kind, "reason": reason})
 
     def _media(self, message: Message, part: Media, role: Role) -> Object | None:
         if role == "user" and (block := self.dialect.media(part, self.own(message, part.raw))):
+            self._media_sent.setdefault(part.kind, []).append((message, block))
             return block
         if (text := wording.plain_text(part)) is not None:
             return self.block(message, Text(text), role)
