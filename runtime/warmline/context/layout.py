@@ -38,3 +38,8 @@ class Piece:
     form: Literal["verbatim", "preview", "summary"]
     tokens: int
     milestones: tuple[Milestone, ...] = ()
+
+
+def part_key(index: int, part: int) -> str:
+    """Where `Layout.previews` holds the text for a part of a message."""
+    return f"{index}:{part}"

@@ -41,6 +41,14 @@ def prune(value: Json, max_tokens: int) -> Json:
     return _prune(value, max_tokens)
 
 
+def decoded(text: str) -> Json:
+    """The data in a text that is JSON or a repr, without the envelopes of tool results. Else the text."""
+    data = _json_in(text)
+    if data is None:
+        data = reprs.parse(text)
+    return text if data is None else _unwrap(data)
+
+
 def estimate_blocks(blocks: list[Json]) -> int:
     """The tokens that MCP content blocks take, with an image or audio counted as such, not as base64."""
     return estimate_value(_without_media(blocks)) + MEDIA_TOKENS * sum(map(_is_media, blocks))

@@ -1,0 +1,150 @@
+"""Splitting what leaves the view into milestones, and keeping all milestones within their room."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import msgspec
+
+from warmline.context.extractive import reading, writing
+from warmline.context.extractive.choosing import Choice, Queue
+from warmline.context.extractive.notes import Note
+from warmline.context.layout import Milestone
+from warmline.context.turns import index_of, is_request
+from warmline.sessions import measure
+from warmline.sessions.identity import span_handle
+from warmline.sessions.message import Message
+
+_MOST = 8
+_ROOM_FOR_ONE = 500
+_SHORTEST = 6
+"""Messages in a milestone, unless it is the last."""
+_LONG_LOOP = 24
+"""Messages after which a tool loop is split, though no user spoke."""
+_NOTES_BEYOND_ROOM = 3000
+"""Notes hold more than is shown, since room comes back when a large result leaves the view."""
+
+
+@dataclass(slots=True)
+class _Draft:
+    start: int
+    end: int
+    notes: list[Note] = field(default_factory=list)
+    written: Milestone | None = None
+    """A model's summary of exactly these notes."""
+
+
+def least(uid: str, upto: int) -> int:
+    """Tokens that are enough to say that turns are missing, and where they are."""
+    return _tokens(writing.heading(span_handle(uid, upto, upto)))
+
+
+def rewrite(
+    old: Sequence[Milestone], leaving: Sequence[Message], uid: str, room: int, *, shown: str, focus: str
+) -> tuple[Milestone, ...]:
+    """Milestones that cover the old ones and `leaving` in at most `room` tokens, which is `least` or more."""
+    most = max(1, min(_MOST, room // _ROOM_FOR_ONE))
+    drafts = [_reopen(milestone) for milestone in old]
+    covered = drafts[-1].end if drafts else 0
+    drafts += _split([message for message in leaving if index_of(message) >= covered], most)
+    _cover(drafts, leaving)
+    while len(drafts) > most:
+        _merge_two(drafts)
+    free = _keep_written(drafts, uid, room)
+
+    notes = [note for draft in drafts if not draft.written for note in draft.notes]
+    places: list[range] = []
+    for draft in drafts:
+        start = places[-1].stop if places else 0
+        places.append(range(start, start + (0 if draft.written else len(draft.notes))))
+
+    def write(draft: _Draft, own: range, choice: Choice) -> str:
+        lines = writing.lines((notes[n], choice[n]) for n in sorted(choice) if n in own)
+        return "\n".join([writing.heading(span_handle(uid, draft.start, draft.end)), *lines])
+
+    def fits(choice: Choice) -> bool:
+        pairs = zip(drafts, places, strict=True)
+        return sum(_tokens(write(draft, own, choice)) for draft, own in pairs if not draft.written) <= free
+
+    shown = "\n".join([shown, *(draft.written.summary for draft in drafts if draft.written)])
+    choice = Queue(notes, free, shown=shown, focus=focus).within(fits)
+    stored = Queue(notes, free + _NOTES_BEYOND_ROOM).everything()
+    for n, facts in choice.items():
+        stored.setdefault(n, set()).update(facts)
+    return tuple(
+        draft.written
+        or Milestone(
+            draft.start,
+            draft.end,
+            write(draft, own, choice),
+            notes=_stored([notes[n].only(stored[n]) for n in own if n in stored]),
+        )
+        for draft, own in zip(drafts, places, strict=True)
+    )
+
+
+def _reopen(milestone: Milestone) -> _Draft:
+    notes = msgspec.convert(milestone.notes or [], list[Note])
+    return _Draft(milestone.start, milestone.end, notes, None if milestone.by == "extractive" else milestone)
+
+
+def _stored(notes: list[Note]) -> object:
+    """As JSON gives them back, so that a layout equals itself after it has been stored."""
+    return msgspec.json.decode(msgspec.json.encode(notes))
+
+
+def _split(messages: Sequence[Message], most: int) -> list[_Draft]:
+    """A milestone is finished when the user speaks again, or when a long tool loop takes its next step."""
+    shortest = max(_SHORTEST, len(messages) // most)
+    drafts: list[_Draft] = []
+    for message in messages:
+        at = index_of(message)
+        length = at - drafts[-1].start if drafts else 0
+        # A gap is a message that stays in the view, and those are mostly requests.
+        after_request = is_request(message) or (bool(drafts) and at > drafts[-1].end)
+        finished = length >= (shortest if after_request else max(shortest, _LONG_LOOP))
+        if not drafts or (finished and not message.results):
+            drafts.append(_Draft(at, at))
+        drafts[-1].end = at + 1
+    return drafts
+
+
+def _cover(drafts: list[_Draft], leaving: Sequence[Message]) -> None:
+    """Hands out the notes. A message that was kept so far joins the milestone of its time."""
+
+    def holder(at: int) -> _Draft:
+        return next(draft for draft in drafts if at < draft.end)
+
+    for at in map(index_of, leaving):
+        draft = holder(at)
+        draft.start, draft.written = min(draft.start, at), None
+    for note in reading.read(leaving):
+        holder(note.at).notes.append(note)
+    for draft in drafts:
+        draft.notes.sort(key=lambda note: note.at)
+
+
+def _merge_two(drafts: list[_Draft]) -> None:
+    """Joins the neighbours that are shortest for their age, so that detail thins out towards the past."""
+    now = drafts[-1].end
+    lengths = [(second.end - first.start) / (1 + now - second.start) for first, second in pairwise(drafts)]
+    at = lengths.index(min(lengths))
+    first, second = drafts[at : at + 2]
+    drafts[at : at + 2] = [_Draft(first.start, second.end, first.notes + second.notes)]
+
+
+def _keep_written(drafts: list[_Draft], uid: str, room: int) -> int:
+    """Gives up models' summaries, oldest first, until the others have a fair share. Returns that share."""
+    fair = max(least(uid, drafts[-1].end), room // (2 * len(drafts))) if drafts else 0
+    while True:
+        written = [draft for draft in drafts if draft.written]
+        free = room - sum(_tokens(draft.written.summary) for draft in drafts if draft.written)
+        if not written or free >= fair * (len(drafts) - len(written)):
+            return free
+        written[0].written = None
+
+
+def _tokens(summary: str) -> int:
+    return measure.made("user", summary).tokens

@@ -1,0 +1,145 @@
+"""Shorter stand-ins for the parts of messages that stay in the view."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from warmline.context.extractive import reading, writing
+from warmline.context.extractive.choosing import Choice, Queue
+from warmline.context.layout import part_key
+from warmline.context.turns import has_thinking, index_of
+from warmline.context.view import standing_in
+from warmline.results.fitting import CUT
+from warmline.results.pruning import prune
+from warmline.sessions import measure
+from warmline.sessions.identity import result_handle, span_handle
+from warmline.sessions.message import Media, Message, Part, Text, ToolResult
+from warmline.text.tokens import estimate
+from warmline.values import as_text
+
+USEFUL = 100
+"""Tokens of a preview that says enough to be worth its place."""
+
+_SMALL = 50
+"""A result of no more tokens is never previewed: its handle would take most of what that saves."""
+_AMPLE = 400
+_ROOM_FOR_STRUCTURE = 800
+"""From here on a preview keeps the result's own shape, which costs more than a digest does."""
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """A tool result that a preview may replace."""
+
+    at: int
+    key: str
+    handle: str
+    part: ToolResult
+    tokens: int
+
+    def preview(self, text: str) -> str:
+        return f"{text}{CUT}[whole result: {self.handle}]"
+
+    def cost(self, text: str) -> int:
+        return _tokens(standing_in(self.part, self.preview(text)))
+
+
+def results_in(message: Message, uid: str) -> list[Result]:
+    at = index_of(message)
+    found = [(n, part) for n, part in enumerate(message.parts) if isinstance(part, ToolResult)]
+    sized = (
+        Result(at, part_key(at, n), result_handle(uid, at, place), part, _part_tokens(message, part))
+        for place, (n, part) in enumerate(found)
+    )
+    return [result for result in sized if result.tokens > _SMALL and result.tokens > result.cost("")]
+
+
+def shorten(results: Sequence[Result], room: int, *, fresh: int, shown: str, focus: str) -> dict[str, str]:
+    """Previews that bring the results within `room`, provided that their bare handles fit it.
+
+    The newest stay whole while they can. Those from message `fresh` on, which the model is about to act
+    on, come before all others.
+    """
+    if sum(result.tokens for result in results) <= room:
+        return {}
+    previews: dict[str, str] = {}
+    older: list[Result] = []
+    spare = room - sum(_useful(result) for result in results)
+    reserved = spare // 2
+    unread = sum(result.at >= fresh for result in results)
+    # Small ones first, so that what they do not need of a fair share goes to the large ones.
+    for result in sorted(results, key=lambda r: (0, r.tokens) if r.at >= fresh else (1, -r.at)):
+        share = _useful(result) + (spare // unread if unread else spare - reserved)
+        if result.tokens <= share and (unread or not older):
+            taken = result.tokens
+            shown += "\n" + result.part.text
+        elif unread and share >= _ROOM_FOR_STRUCTURE:
+            text = _pruned(result, share - min(share // 4, _AMPLE * (len(results) - unread)))
+            previews[result.key], taken = result.preview(text), result.cost(text)
+        else:
+            older.append(result)
+            taken = 0
+        room -= taken
+        spare -= taken and taken - _useful(result)
+        unread = max(0, unread - 1)
+    older.sort(key=lambda result: result.at)
+    return previews | _digests(older, min(room, _AMPLE * (len(older) + 1)), shown, focus)
+
+
+def cut(message: Message, uid: str, most: int) -> dict[str, str]:
+    """Stand-ins for a message's own texts and media of more than `most` tokens."""
+    if message.role == "system" or has_thinking(message):
+        return {}
+    at = index_of(message)
+    mark = f"{CUT}[whole message: {span_handle(uid, at, at + 1)}]"
+    previews = {}
+    for n, part in enumerate(message.parts):
+        if isinstance(part, Media) and _tokens(part) > most:
+            previews[part_key(at, n)] = reading.name(part) + mark
+        elif isinstance(part, Text) and _part_tokens(message, part) > most:
+            previews[part_key(at, n)] = as_text(prune(part.text, most - estimate(mark) - 2)) + mark
+    return previews
+
+
+def _pruned(result: Result, most: int) -> str:
+    media = "".join(reading.name(part) for part in result.part.content[:3] if isinstance(part, Media))
+    room = most - result.cost(media)
+    while room > 0:
+        text = media + as_text(prune(result.part.text, room))
+        if (excess := result.cost(text) - most) <= 0:
+            return text
+        room -= excess
+    return ""
+
+
+def _digests(results: Sequence[Result], room: int, shown: str, focus: str) -> dict[str, str]:
+    """The results share the room, so that each gets as much as it has to say that the others do not."""
+    depth = reading.depth(len(results))
+    notes = [reading.read_result(result.at, None, result.part, depth) for result in results]
+
+    def texts(choice: Choice) -> Iterator[tuple[Result, str]]:
+        return ((result, writing.output(notes[n], choice.get(n, ()))) for n, result in enumerate(results))
+
+    def fits(choice: Choice) -> bool:
+        return sum(min(result.tokens, result.cost(text)) for result, text in texts(choice)) <= room
+
+    choice = Queue(notes, room, shown=shown, focus=focus).within(fits)
+    return {
+        result.key: result.preview(text)
+        for result, text in texts(choice)
+        if result.cost(text) < result.tokens
+    }
+
+
+def _useful(result: Result) -> int:
+    return min(result.tokens, USEFUL)
+
+
+def _part_tokens(message: Message, part: Part) -> int:
+    """A message's only part needs no counting, which matters when it is a megabyte long."""
+    return message.tokens - measure.count(()) if len(message.parts) == 1 else _tokens(part)
+
+
+def _tokens(part: Part) -> int:
+    return measure.count((part,)) - measure.count(())

@@ -1,0 +1,56 @@
+"""The structure of a history: what belongs together, and what a provider needs back."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from warmline.sessions.message import Message, Opaque
+
+Exchange: TypeAlias = list[Message]
+"""A message, with those that answer its calls. They are shown together or not at all."""
+
+
+def index_of(message: Message) -> int:
+    if message.index is None:
+        raise ValueError("Only messages with a place in a history can be laid out.")
+    return message.index
+
+
+def is_request(message: Message) -> bool:
+    """Whether a user wrote it, and not a tool."""
+    return message.role == "user" and not message.results
+
+
+def has_thinking(message: Message) -> bool:
+    return any(isinstance(part, Opaque) and part.thinking for part in message.parts)
+
+
+def unanswered(messages: Sequence[Message]) -> Counter[int]:
+    """How many of each message's calls have no result among these."""
+    waiting = Counter({index_of(message): len(message.calls) for message in messages})
+    waiting.subtract(result.answers[0] for m in messages for result in m.results if result.answers)
+    return +waiting
+
+
+def loop_opener(messages: Sequence[Message]) -> Message | None:
+    """The first assistant message since the last request, if it thinks and calls a tool."""
+    opener = None
+    for message in reversed(messages):
+        if is_request(message):
+            break
+        if message.role == "assistant" and message.calls and has_thinking(message):
+            opener = message
+    return opener
+
+
+def exchanges(messages: Sequence[Message]) -> list[Exchange]:
+    """The messages in exchanges, in the order in which those ended."""
+    holding: dict[int, Exchange] = {}
+    for message in messages:
+        callers = {result.answers[0] for result in message.results if result.answers} & holding.keys()
+        joined = {index_of(m): m for caller in callers for m in holding[caller]}
+        exchange = [*(joined[at] for at in sorted(joined)), message]
+        holding.update((index_of(member), exchange) for member in exchange)
+    return [holding[index_of(m)] for m in messages if holding[index_of(m)][-1] is m]
