@@ -16,7 +16,6 @@ from warmline.sessions.message import Message
 
 MOST_REQUESTS = 8
 """For one summary."""
-CONCURRENCY = 4
 
 # Many models refuse a higher limit. The spare tokens are for reasoning, and for a model that runs over.
 _MOST_OUTPUT, _SPARE_OUTPUT = 4096, 2048
@@ -30,7 +29,6 @@ class ModelSummarizer:
         self._settings = settings
         self._provider: Provider | None = None
         self._opening = asyncio.Lock()
-        self._slots = asyncio.Semaphore(CONCURRENCY)
 
     async def summarize(self, earlier: Sequence[str], messages: Sequence[Message], max_tokens: int) -> str:
         """One summary of the earlier summaries and then the messages, of at most `max_tokens`.
@@ -42,11 +40,10 @@ class ModelSummarizer:
         if len(entries) > MOST_REQUESTS * prompt.MOST_ENTRIES:
             fix = "Lower context.window, or compact more often."
             raise failure(f"was given {len(entries):,} entries, too many for one summary", fix)
-        async with self._slots:
-            for start in range(0, len(entries) or 1, prompt.MOST_ENTRIES):
-                batch = entries[start : start + prompt.MOST_ENTRIES]
-                reply = await self._ask(await asyncio.to_thread(prompt.quote, earlier, batch), max_tokens)
-                earlier = [await asyncio.to_thread(prune, _usable(reply), max_tokens)]
+        for start in range(0, len(entries) or 1, prompt.MOST_ENTRIES):
+            batch = entries[start : start + prompt.MOST_ENTRIES]
+            reply = await self._ask(await asyncio.to_thread(prompt.quote, earlier, batch), max_tokens)
+            earlier = [await asyncio.to_thread(prune, _usable(reply), max_tokens)]
         return earlier[0]
 
     async def close(self) -> None:
