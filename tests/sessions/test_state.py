@@ -3,10 +3,14 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
 from tests.harness import Failure, until
+from warmline.api.method import Client
+from warmline.api.state import SomeState, watch_state
+from warmline.caller import Caller
 from warmline.errors import Conflict
 from warmline.sessions.identity import BORN, KIND, Session
 from warmline.sessions.state import FORMER_VALUES, State, Write, records
@@ -230,3 +234,19 @@ async def test_watch_sees_a_change_whose_notice_was_lost(store, monkeypatch):
         await state.commit("n", None, [Write("k", "v")])
         assert await heard.get() == {"key": "k", "version": version, "value": "v"}
     await state.close()
+
+
+@pytest.mark.parametrize("early", [True, False], ids=["while it starts", "later"])
+async def test_watch_ends_with_its_connection(store, early):
+    others = asyncio.all_tasks()
+    client = Client(SimpleNamespace(state=State(store)), Caller(), lambda *_: None)
+    starting = watch_state(client, SomeState())
+    (hang_up,) = client.cleanups
+    if early:
+        hang_up()
+    await starting
+    (following,) = asyncio.all_tasks() - others
+    if not early:
+        hang_up()
+    await asyncio.wait([following], timeout=30)
+    assert following.cancelled() and not client.cleanups

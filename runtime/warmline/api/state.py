@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Annotated, Any
 
 from msgspec import UNSET, Meta
@@ -119,34 +119,46 @@ async def delete_state(client: Client, params: DeleteState) -> Object:
     return {"deleted": len(await _commit(client, params.session, writes))}
 
 
-async def watch_state(client: Client, params: SomeState) -> Object:
+def watch_state(client: Client, params: SomeState) -> Awaitable[Object]:
     """The entries now, then an `event` notification for each change, expiry included.
 
     An event is `{session?, key, version, value}` or `{session?, key, version, deleted: true}`. Entries that
     do not fit the result come as events. The watch ends with the connection, or when its session is deleted.
     """
-    state, caller = client.services.state, client.caller
-    session = await client.services.sessions.open(caller, params.session) if params.session else None
-    watch = await state.watch(caller.namespace, session, params.key, params.prefix or "")
     if len(client.cleanups) >= MOST_WATCHES:
         raise Overloaded(f"This connection has {MOST_WATCHES:,} watches. Watch a prefix, or open another.")
-    scope = {"session": params.session} if params.session else {}
+    ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    def end(_: object = None) -> None:
+        ended.cancel()
+        client.cleanups.discard(end)
+
+    # Before any await: a request goes on when its client leaves, and would then miss the cleanup.
+    client.cleanups.add(end)
+    ended.add_done_callback(end)
+    return _watch(client, params, ended)
+
+
+async def _watch(client: Client, params: SomeState, ended: asyncio.Future[None]) -> Object:
+    state, caller = client.services.state, client.caller
+    try:
+        session = await client.services.sessions.open(caller, params.session) if params.session else None
+        watch = await state.watch(caller.namespace, session, params.key, params.prefix or "")
+    except BaseException:
+        ended.cancel()
+        raise
 
     def send(event: Object) -> None:
-        client.notify("event", scope | event)
+        client.notify("event", ({"session": params.session} if params.session else {}) | event)
 
-    def stop(_: object = None) -> None:
-        following.cancel()
-        client.cleanups.discard(stop)
-
-    # Both wait for the next turn of the loop, so the result goes first.
+    # Events wait for the next turn of the loop, so the result goes first.
     result = _page(watch.entries, 0, len(watch.entries))
     for fact in watch.entries[result.pop("next", len(watch.entries)) :]:
         event = {"key": fact.key, "version": fact.version, "value": fact.value}
         asyncio.get_running_loop().call_soon(send, event)
     following = state.follow(watch, send)
-    following.add_done_callback(stop)
-    client.cleanups.add(stop)
+    following.add_done_callback(lambda _: ended.cancel())
+    ended.add_done_callback(lambda _: following.cancel())
     return result
 
 
