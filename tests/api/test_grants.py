@@ -10,6 +10,10 @@ from warmline.api.table import METHODS
 
 SECRET = "the-other-tenants-secret"
 FORBIDDEN = {"tool": "shop__charge", "args": {"value": 1}}
+ASKS = {
+    "role": "assistant",
+    "tool_calls": [{"id": "1", "type": "function", "function": {"name": "shop__charge", "arguments": "{}"}}],
+}
 TOKENS = [
     {"token": "narrow-token", "namespace": "acme", "tools": ["shop__echo", "shop__upsert"]},
     {"token": "broad-token", "namespace": "acme"},
@@ -21,9 +25,10 @@ def plan(**steps):
     return {"steps": steps}
 
 
-def attempts(handle):
+def attempts(handle, assembly):
     """For each method, parameters that aim at what the token must not have, and the error that each must give."""
     runs = [({"run": "theirs"}, "not_found"), ({"run": "broad"}, "denied"), ({"run": "indirect"}, "denied")]
+    session = {"session": "theirs"}
     own = {
         "warmline__call": (FORBIDDEN, "denied"),
         "warmline__run_plan": ({"plan": plan(a=FORBIDDEN)}, "denied"),
@@ -48,7 +53,7 @@ def attempts(handle):
             ({"tool": "warmline__call", "args": {"tool": "warmline__call", "args": FORBIDDEN}}, "denied"),
             *(({"tool": name, "args": args}, kind) for name, (args, kind) in own.items()),
         ],
-        "results.get": [({"handle": handle}, "not_found")],
+        "results.get": [({"handle": h}, "not_found") for h in (handle, f"m_{assembly.split('_')[1]}_0-1")],
         "runs.start": [
             ({"plan": plan(a=FORBIDDEN)}, "denied"),
             ({"plan": plan(a={"tool": "shop__upsert", "undo": FORBIDDEN})}, "denied"),
@@ -57,6 +62,24 @@ def attempts(handle):
             *(({"plan": plan(a={"tool": name, "args": args})}, None) for name, (args, _) in own.items()),
         ],
         "runs.list": [({}, None)],
+        "sessions.append": [({"session": "mine", "messages": [ASKS]}, None)],
+        "sessions.run_tools": [({"session": "mine"}, None)],
+        "sessions.history": [(session, None)],
+        "sessions.prune": [(session | {"call_id": "1", "select": "@"}, "not_found")],
+        "sessions.compact": [(session, "not_found")],
+        "sessions.fork": [(session | {"into": "copy"}, "not_found")],
+        "sessions.checkpoint": [({"session": "mine", "name": "c"}, None)],
+        "sessions.list": [({}, None)],
+        "sessions.delete": [(session, None)],
+        "state.get": [({"key": "k"}, "not_found"), (session | {"key": "k"}, "not_found")],
+        "state.list": [({}, None), (session, None)],
+        "state.watch": [({}, None)],
+        "state.delete": [({"prefix": ""}, None)],
+        "state.set": [({"key": "k", "value": 0, "if_version": 0}, None)],
+        "state.commit": [({"writes": [{"key": "k", "delete": True}]}, None)],
+        "context.explain": [(session | {"text": "secret"}, "not_found")],
+        "context.assemble": [(session | {"tools": ["*"]}, None)],
+        "context.get": [({"assembly": assembly}, "not_found")],
         "runs.get": runs,
         "runs.watch": runs,
         "runs.cancel": runs,
@@ -75,6 +98,9 @@ def test_no_method_step_undo_or_own_tool_reaches_past_the_grant(daemon, shop):
     narrow, broad, other = (Bearer(wl.ask("status")["url"], entry["token"]) for entry in TOKENS)
     handle = other.ask("tools.call", tool="shop__echo", args={"value": [SECRET]}, select="[0]")["handle"]
     other.ask("runs.start", plan=plan(a=echo(SECRET)), run="theirs")
+    other.ask("sessions.append", session="theirs", messages=[{"role": "user", "content": SECRET}])
+    other.ask("state.set", key="k", value=SECRET)
+    other.ask("state.set", session="theirs", key="k", value=SECRET)
     square = {"tool": "shop__square", "args": {"n": 2}}
     broad.ask("tools.call", key="k", **square)
     broad.ask("runs.start", plan=plan(a=square, b=echo(SECRET)), run="broad")
@@ -84,7 +110,7 @@ def test_no_method_step_undo_or_own_tool_reaches_past_the_grant(daemon, shop):
     narrow.ask("runs.start", plan=plan(a={"tool": "shop__upsert"}), run="mine")
     sent = shop.calls()
 
-    own, table = attempts(handle)
+    own, table = attempts(handle, other.ask("context.assemble", session="theirs")["assembly"])
     assert table.keys() == METHODS.keys()
     assert own.keys() == {
         tool["name"] for tool in wl.ask("tools.list")["tools"] if not tool["name"].startswith("shop")
@@ -98,6 +124,10 @@ def test_no_method_step_undo_or_own_tool_reaches_past_the_grant(daemon, shop):
                 word in said for word in (SECRET, "shop__square", '"broad"', "theirs", str(shop.folder))
             )
     assert shop.calls() == sent
+    assert other.ask("state.get", key="k")["value"] == SECRET
+    assert other.ask("sessions.history", session="theirs")["messages"] == [
+        {"role": "user", "content": SECRET}
+    ]
     assert narrow.ask("runs.get", run="mine")["steps"]["a"]["undo"]["error"]["kind"] == "denied"
 
 
