@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.providers import FORMATS, check_request, histories, systems
+from warmline.errors import InvalidRequest
 from warmline.sessions import formats, measure, pairing
 from warmline.sessions.message import Text, ToolResult
 
@@ -104,3 +105,31 @@ def test_appending_changes_only_the_end_of_a_request(messages):
             before, after = (formats.request(messages[:end], target, None).messages for end in (n - 1, n))
             settled = len(before) - (2 if target == "anthropic" and before[-1]["role"] == "system" else 1)
             assert json.dumps(after[:settled]) == json.dumps(before[:settled])
+
+
+def places(value):
+    """Each (container, key) inside a JSON value."""
+    if isinstance(value, (dict, list)):
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from places(value[key])
+
+
+@each_format
+@seeded
+@given(data=st.data())
+def test_damaged_message_is_refused_or_can_be_rendered(format, data):
+    """One that was stored and then broke rendering would break its session for good."""
+    raw = json.loads(json.dumps(data.draw(st.sampled_from(data.draw(histories(format, 2))))))
+    for owner, key in list(places(raw)):
+        kept = owner[key]
+        for owner[key] in (None, 7, "", "text", [], [7], {}, {"type": []}):
+            try:
+                message = formats.parse(format, raw)
+            except InvalidRequest:
+                continue
+            measure.searchable(message)
+            for target in FORMATS:
+                formats.request([message], target, None)
+                formats.history([message], target, None)
+        owner[key] = kept
