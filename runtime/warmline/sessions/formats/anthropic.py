@@ -20,7 +20,7 @@ MAX_MEDIA = {"image": 100}
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _RESPONSE_ONLY = (
     *("id", "type", "model", "usage", "container", "context_management", "diagnostics"),
-    *("stop_reason", "stop_sequence", "stop_details"),
+    *("stop_reason", "stop_sequence", "stop_details", "incomplete_content", "input_transformations"),
 )
 
 
