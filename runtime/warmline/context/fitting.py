@@ -23,10 +23,13 @@ from warmline.sessions.message import Message, ToolResult
 _TIGHT = 800
 """Room, beyond what must stay, that is too little to leave any of it unused."""
 _SLACK = 0.45
+"""The share of all further room that is left for turns to come."""
 _RECORD_SHARE = 0.4
+"""Of the room, for summaries and earlier instructions. The recent turns get the rest."""
 _TIGHT_RECORD_SHARE = 0.7
 _RECORD_FLOOR = 700
-_INSTRUCTIONS_SHARE = 0.3
+"""Tokens that the record gets before the newest result is shown whole."""
+_INSTRUCTIONS_SHARE = 0.5
 _SHORTEST_CUT = 200
 _WORTHWHILE = 0.95
 """A compaction breaks the provider's prompt cache, so it has to leave less than this share of the view."""
@@ -114,36 +117,36 @@ class _Fitting:
         return self._summarised(since_request, is_forced=True)
 
     def _summarised(self, most_recent: int, *, is_forced: bool = False) -> Layout:
-        room = self._target - _least(self._required)
-        record = max(
-            self._notice, int(max(room * _RECORD_SHARE, min(room * _TIGHT_RECORD_SHARE, _RECORD_FLOOR)))
-        )
-        stay = self._with_recent(self._target - record, most_recent)
-        others = [unit for unit in self._units if unit not in stay]
-        quoted = staying.within(
-            staying.instructions(others, rules_only=room < 2 * _TIGHT),
-            min(int(room * _INSTRUCTIONS_SHARE), record - self._notice) if room > _TIGHT else 0,
-        )
-        newest = self._units[-1]
-        if newest in stay and _least(stay - {newest}) + newest.whole + _RECORD_FLOOR <= self._target:
-            record = min(record, self._target - _least(stay - {newest}) - newest.whole)
-        shortened = self._previews(stay, self._target - record)
-        stay |= set(staying.within(quoted, record - self._notice))
-
-        kept = sorted((message for unit in stay for message in unit.messages), key=index_of)
-        leaving = sorted((m for unit in self._units if unit not in stay for m in unit.messages), key=index_of)
+        stay, shortened = self._staying(most_recent)
+        kept = _messages(stay)
+        leaving = _messages([unit for unit in self._units if unit not in stay])
         upto = max([self._layout.upto, *(index_of(message) + 1 for message in leaving)])
         layout = Layout(upto, tuple(at for at in map(index_of, kept) if at < upto), (), shortened)
         pieces = view.arrange(layout, kept, self._uid)
-        free = self._target - sum(piece.tokens for piece in pieces)
+        room = self._target - sum(piece.tokens for piece in pieces)
         if is_forced:
             share = max(_FORCED_FLOOR, int(_FORCED_SHARE * sum(message.tokens for message in leaving)))
-            free = min(free, view.size(self._layout, []) + share)
-        shown = "\n".join(searchable(piece.message) for piece in pieces)
-        covering = milestones.rewrite(
-            self._layout.milestones, leaving, self._uid, free, shown=shown, focus=self._focus()
-        )
+            room = min(room, view.size(self._layout, []) + share)
+        shown = [piece.message for piece in pieces]
+        covering = milestones.rewrite(self._layout.milestones, leaving, shown, self._uid, room, self._focus())
         return structs.replace(layout, milestones=covering)
+
+    def _staying(self, most_recent: int) -> tuple[set[Unit], dict[str, str]]:
+        """The exchanges that stay and their previews. They leave room for the record of the others."""
+        room = self._target - _least(self._required)
+        record = max(room * _RECORD_SHARE, min(room * _TIGHT_RECORD_SHARE, _RECORD_FLOOR), self._notice)
+        stay = self._with_recent(self._target - int(record), most_recent)
+        newest = self._units[-1]
+        beside_newest = self._target - _least(stay - {newest}) - newest.whole
+        if newest in stay and beside_newest >= _RECORD_FLOOR:
+            record = min(record, beside_newest)
+        shortened = self._previews(stay, self._target - int(record))
+        # In a tight room a summary quotes instructions for less than whole messages cost.
+        if room > _TIGHT:
+            others = [unit for unit in self._units if unit not in stay]
+            instructions = staying.instructions(others, rules_only=room < 2 * _TIGHT)
+            stay.update(staying.within(instructions, int(record * _INSTRUCTIONS_SHARE)))
+        return stay, shortened
 
     def _with_recent(self, room: int, most: int) -> set[Unit]:
         """What must stay, and the newest exchanges that fit beside it in `room`."""
@@ -208,11 +211,15 @@ class _Fitting:
         sizes["a pointer to the other turns"] = self._notice
         listed = ", ".join(f"{why} ({tokens})" for why, tokens in sizes.items() if tokens)
         return CannotFit(
-            f"What must stay takes {sizes.total()} tokens, and the messages have room for {max(0, self._limit)}: "
+            f"What must stay takes {sizes.total()} tokens, and there is room for {max(0, self._limit)}: "
             f"{listed}. Raise the budget, or shorten these.",
             needed=sizes.total(),
             available=self._limit,
         )
+
+
+def _messages(units: Collection[Unit]) -> list[Message]:
+    return sorted((message for unit in units for message in unit.messages), key=index_of)
 
 
 def _least(units: Collection[Unit]) -> int:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import msgspec
 
@@ -18,7 +18,9 @@ from warmline.sessions.identity import span_handle
 from warmline.sessions.message import Message
 
 _MOST = 8
-_ROOM_FOR_ONE = 500
+_ROOM_FOR_ONE = 400
+_ROOM_FOR_WRITTEN = 100
+"""Merging loses a model's summary, so each of those makes do with less."""
 _SHORTEST = 6
 """Messages in a milestone, unless it is the last."""
 _LONG_LOOP = 24
@@ -42,47 +44,69 @@ def least(uid: str, upto: int) -> int:
 
 
 def rewrite(
-    old: Sequence[Milestone], leaving: Sequence[Message], uid: str, room: int, *, shown: str, focus: str
+    old: Sequence[Milestone],
+    leaving: Sequence[Message],
+    staying: Sequence[Message],
+    uid: str,
+    room: int,
+    focus: str,
 ) -> tuple[Milestone, ...]:
-    """Milestones that cover the old ones and `leaving` in at most `room` tokens, which is `least` or more."""
-    most = max(1, min(_MOST, room // _ROOM_FOR_ONE))
+    """Milestones that cover the old ones and `leaving` in at most `room` tokens, which is `least` or more.
+
+    They do not repeat what `staying` shows, and prefer what bears on `focus`.
+    """
+    by_models = sum(milestone.by != "extractive" for milestone in old)
+    most = max(1, room // _ROOM_FOR_ONE, min(by_models + 1, room // _ROOM_FOR_WRITTEN))
+    drafts = _outline(old, leaving, min(most, _MOST))
+    free = _keep_written(drafts, uid, room)
+    written = [draft.written for draft in drafts if draft.written]
+    shown = "\n".join([*map(measure.searchable, staying), *(milestone.summary for milestone in written)])
+    request = next((message for message in reversed(staying) if is_request(message)), None)
+    record = _Record([draft for draft in drafts if not draft.written], uid, request)
+    return tuple(
+        sorted([*written, *record.within(free, shown, focus)], key=lambda milestone: milestone.start)
+    )
+
+
+class _Record:
+    """The extractive milestones. They share one budget, so each gets as much as it has to say."""
+
+    def __init__(self, drafts: Sequence[_Draft], uid: str, request: Message | None) -> None:
+        self._uid, self._request = uid, request
+        self._notes = [note for draft in drafts for note in draft.notes]
+        bounds = pairwise(accumulate((len(draft.notes) for draft in drafts), initial=0))
+        self._drafts = [(draft, range(*own)) for draft, own in zip(drafts, bounds, strict=True)]
+
+    def within(self, room: int, shown: str, focus: str) -> Iterator[Milestone]:
+        def fits(choice: Choice) -> bool:
+            return sum(_tokens(self._write(draft, own, choice)) for draft, own in self._drafts) <= room
+
+        choice = Queue(self._notes, room, shown=shown, focus=focus).within(fits)
+        stored = Queue(self._notes, room + _NOTES_BEYOND_ROOM).everything()
+        for n, facts in choice.items():
+            stored.setdefault(n, set()).update(facts)
+        for draft, own in self._drafts:
+            notes = [self._notes[n].only(stored[n]) for n in own if n in stored]
+            yield Milestone(draft.start, draft.end, self._write(draft, own, choice), notes=_stored(notes))
+
+    def _write(self, draft: _Draft, own: range, choice: Choice) -> str:
+        chosen = [(self._notes[n], choice[n]) for n in sorted(choice) if n in own]
+        lines = writing.lines(chosen)
+        if self._request:
+            earlier = sum(note.at < index_of(self._request) for note, _ in chosen)
+            if earlier and index_of(self._request) < draft.end:
+                lines.insert(earlier, writing.landmark(self._request.text))
+        return "\n".join([writing.heading(span_handle(self._uid, draft.start, draft.end)), *lines])
+
+
+def _outline(old: Sequence[Milestone], leaving: Sequence[Message], most: int) -> list[_Draft]:
     drafts = [_reopen(milestone) for milestone in old]
     covered = drafts[-1].end if drafts else 0
     drafts += _split([message for message in leaving if index_of(message) >= covered], most)
     _cover(drafts, leaving)
     while len(drafts) > most:
         _merge_two(drafts)
-    free = _keep_written(drafts, uid, room)
-
-    notes = [note for draft in drafts if not draft.written for note in draft.notes]
-    places: list[range] = []
-    for draft in drafts:
-        start = places[-1].stop if places else 0
-        places.append(range(start, start + (0 if draft.written else len(draft.notes))))
-
-    def write(draft: _Draft, own: range, choice: Choice) -> str:
-        lines = writing.lines((notes[n], choice[n]) for n in sorted(choice) if n in own)
-        return "\n".join([writing.heading(span_handle(uid, draft.start, draft.end)), *lines])
-
-    def fits(choice: Choice) -> bool:
-        pairs = zip(drafts, places, strict=True)
-        return sum(_tokens(write(draft, own, choice)) for draft, own in pairs if not draft.written) <= free
-
-    shown = "\n".join([shown, *(draft.written.summary for draft in drafts if draft.written)])
-    choice = Queue(notes, free, shown=shown, focus=focus).within(fits)
-    stored = Queue(notes, free + _NOTES_BEYOND_ROOM).everything()
-    for n, facts in choice.items():
-        stored.setdefault(n, set()).update(facts)
-    return tuple(
-        draft.written
-        or Milestone(
-            draft.start,
-            draft.end,
-            write(draft, own, choice),
-            notes=_stored([notes[n].only(stored[n]) for n in own if n in stored]),
-        )
-        for draft, own in zip(drafts, places, strict=True)
-    )
+    return drafts
 
 
 def _reopen(milestone: Milestone) -> _Draft:

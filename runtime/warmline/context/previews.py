@@ -39,7 +39,7 @@ class Result:
     tokens: int
 
     def preview(self, text: str) -> str:
-        return f"{text}{CUT}[whole result: {self.handle}]"
+        return f"{text} [{CUT}whole result: {self.handle}]".lstrip()
 
     def cost(self, text: str) -> int:
         return _tokens(standing_in(self.part, self.preview(text)))
@@ -92,7 +92,7 @@ def cut(message: Message, uid: str, most: int) -> dict[str, str]:
     if message.role == "system" or has_thinking(message):
         return {}
     at = index_of(message)
-    mark = f"{CUT}[whole message: {span_handle(uid, at, at + 1)}]"
+    mark = f" [{CUT}whole message: {span_handle(uid, at, at + 1)}]"
     previews = {}
     for n, part in enumerate(message.parts):
         if isinstance(part, Media) and _tokens(part) > most:

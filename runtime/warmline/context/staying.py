@@ -14,6 +14,8 @@ from warmline.sessions.message import Message
 
 _MOST_WAITING = 32
 """Exchanges with unanswered calls that stay. Older ones were abandoned, and the summary says so."""
+_ROUTINE = 12
+"""So many requests of one pattern are a work list. A summary shows each beside what came of it."""
 _SHORTEST_REQUEST = 4
 """Words. Fewer, such as "yes, go ahead", mean nothing apart from the turn before them."""
 
@@ -89,7 +91,7 @@ def instructions(units: Sequence[Unit], *, rules_only: bool) -> list[Unit]:
             seen[prose.pattern(text)] += 1
             ranked.append((unit, is_rule, prose.pattern(text)))
     ranked.sort(key=lambda entry: (seen[entry[2]] > 2, not entry[1]))
-    return [unit for unit, _, _ in ranked]
+    return [unit for unit, is_rule, pattern in ranked if is_rule or seen[pattern] < _ROUTINE]
 
 
 def within(units: Iterable[Unit], room: int) -> list[Unit]:

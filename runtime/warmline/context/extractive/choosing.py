@@ -20,6 +20,8 @@ _DEED = 2.0
 """The rank of the bare fact that a call was made."""
 _AGEING = 0.2
 _REPEATED = 2.5
+_MENTIONED = 1.5
+"""The delay for an identifier that is known, but here says what else it belongs to."""
 _SUPERSEDED = 1.5
 _FOCUS = 1.5
 _WHOLE_NOTE = -1
@@ -83,8 +85,8 @@ class Queue:
             return 0
         codes = prose.codes(text)
         if codes and self._known.issuperset(codes):
-            return 1.5 if note.kind == "user" else 0 if note.kind == "error" else _REPEATED
-        return 1.2 * ((fact.key, fact.value) in self._fields)
+            return 0 if note.kind == "error" else _REPEATED if note.kind == "assistant" else _MENTIONED
+        return 0.8 * ((fact.key, fact.value) in self._fields)
 
     def _take(self, n: int, at: int) -> int:
         """Takes a fact with its parents and their anchors. Returns about how many characters that adds."""
@@ -116,8 +118,12 @@ def _ranked(notes: Sequence[Note], focus: str) -> Iterator[tuple[float, int, int
     relevance = _relevance(notes, focus)
     calls: Counter[tuple[str, ...]] = Counter()
     patterns: Counter[str] = Counter()
+    seen: set[tuple[str, str, tuple[Fact, ...]]] = set()
     for age, (n, note) in enumerate(reversed(list(enumerate(notes)))):
-        delay = _AGEING * log2(1 + age / 2)
+        if (note.kind, note.tool, note.facts) in seen:
+            continue
+        seen.add((note.kind, note.tool, note.facts))
+        delay = _AGEING * log2(1 + age / 2) / (2 if note.kind == "error" else 1)
         if note.tool:
             call = (note.tool, *(fact.value for fact in note.facts if _is_argument(note, fact)))
             delay += _SUPERSEDED * min(calls[call], 3)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from itertools import islice
 from math import log2
 
@@ -16,16 +17,21 @@ from warmline.values import Json, as_text
 
 _IDENTIFIER = 1.0
 _DEEPEST = 8
-_LONGEST_VALUE = 100
+_LONGEST_VALUE = 120
 _LONGEST_LINK = 300
+_LONGEST_TEXT = 20_000
 _MOST_LINES = 3000
+_MOST_ANCHORS = 2
+_NAMING_ARGUMENTS = 4
 _SURPLUS = 4
 """How many facts are read for each one that may be kept."""
-_FIELD = re.compile(r"""\**([A-Za-z_][\w -]{0,30}?)\**:\**(?: +(.*))?""")
+_FIELD = re.compile(r"\**([A-Za-z_][\w -]{0,30}?)\**:\**(?: +(.*))?")
 _BULLET = re.compile(r"(?:[-*•]|\d{1,3}[.)]) +")
+_ESCAPES = re.compile(r"\\[n ]|\\$")
 _TOKEN = re.compile(r"[\w./:@~+-]{2,200}", re.ASCII)
-_TROUBLE = re.compile(r"\b(?:error|failed|failure|exception|denied|fatal|not found)\b", re.IGNORECASE)
-_FAILURE = re.compile(r"\W{0,3}(?:\w*error|\w*exception|failed|traceback|fatal)\b", re.IGNORECASE)
+_WORDS = re.compile(r"[A-Za-z_]+")
+_TROUBLE = re.compile(r"(?:error|exception)\b|\b(?:failed|failure|denied|fatal|not found)\b", re.IGNORECASE)
+_FAILURE = re.compile(r"\W{0,3}(?:\w{0,40}(?:error|exception)|failed|traceback|fatal)\b", re.IGNORECASE)
 
 
 def read_output(text: str) -> tuple[Json, bool]:
@@ -44,9 +50,9 @@ def facts_of(args: Json, output: Json, most: int) -> list[Fact]:
     if args is not None:
         tree.add_arguments(args)
     if isinstance(output, str):
-        tree.add_text(output, BODY, 0)
+        tree.add_text(output)
     elif output in ([], {}):
-        tree.facts.append(Fact("", as_text(output), 2.0))
+        tree.facts.append(Fact("", as_text(output), 2.0, anchor=True))
     elif output is not None:
         tree.add_members(output, "", BODY, 0, 0)
     return tree.facts
@@ -56,14 +62,26 @@ class _Tree:
     def __init__(self, most: int) -> None:
         self.facts: list[Fact] = []
         self._most = most
+        self._passed: set[tuple[str, str]] = set()
 
     def add_arguments(self, args: Json) -> None:
+        """The first short ones say which call this was. A name that was passed once may be needed again."""
         self.add_members(args, "", ARGS, 0, 0)
+        naming = 0
         for at, fact in enumerate(self.facts):
-            # What the model passed once, it is likely to pass again.
-            if _TOKEN.fullmatch(fact.value) and len(fact.value) > 3:
-                named = fact.parent == ARGS and at < 3
-                self.facts[at] = replace(fact, rank=min(fact.rank, 1.6) - 0.4, anchor=fact.anchor or named)
+            if _TOKEN.fullmatch(fact.value):
+                is_short, rank = True, min(fact.rank, 1.6)
+            else:
+                # The model's own prose is worth its start, and little more.
+                is_short = 0 < len(fact.value) <= 40
+                rank = min(fact.rank, 2.6) if fact.key and fact.value else fact.rank + 1
+            anchor = fact.parent == ARGS and is_short and naming < _NAMING_ARGUMENTS
+            naming += anchor
+            # An anchor comes with any finding of the call, so it need not go before one.
+            self.facts[at] = replace(
+                fact, rank=max(rank, 1.4) if anchor else rank, anchor=anchor or fact.anchor
+            )
+        self._passed = {(fact.key, fact.value) for fact in self.facts if fact.parent == ARGS}
         self._most += len(self.facts)
 
     def add_members(self, value: Json, key: str, parent: int, delay: float, depth: int) -> None:
@@ -71,49 +89,55 @@ class _Tree:
         if isinstance(value, dict):
             for name, member in islice(value.items(), self._most):
                 self._add(prose.clip(name, 80), name, member, parent, delay, depth)
-            self._choose_anchor(parent, first)
+            self._choose_anchors(parent, first)
         elif isinstance(value, list):
             for n, member in enumerate(value[: self._most]):
-                later = (0.35 if isinstance(member, (dict, list)) else 0.15) * log2(1 + n)
+                # A bare list of ids is an index of what can be looked up next, and cheap.
+                later = 0.3 * log2(1 + n) if isinstance(member, (dict, list)) else 0.15 * log2(1 + n) - 0.7
                 self._add("", key, member, parent, delay + later, depth)
         else:
             self._add("", key, value, parent, delay, depth)
 
-    def add_text(self, text: str, parent: int, delay: float) -> None:
+    def add_text(self, text: str) -> None:
         """Indentation and bullets give the tree, so that a field stays with the record that it is in."""
-        lines = [line for line in text.splitlines() if line.strip()]
-        if len(lines) > _MOST_LINES:
-            lines = lines[: _MOST_LINES // 2] + lines[-_MOST_LINES // 2 :]
+        lines = list(_unfolded(_telling_lines(text)))
         above: list[tuple[int, int]] = []
-        for n, line in enumerate(lines):
-            indent, line = len(line) - len(line.lstrip()), line.strip()
-            if len(self.facts) >= self._most and not (_TROUBLE.search(line) or n == len(lines) - 1):
-                continue
-            bullet = _BULLET.match(line)
+        for n, (indent, line) in enumerate(lines):
+            is_edge = n in (0, len(lines) - 1)
             while above and above[-1][0] >= indent:
                 above.pop()
-            under = above[-1][1] if above else parent
-            later = delay + 0.12 * log2(1 + n) + 0.5 * max(0, len(above) - 1)
-            first, line = len(self.facts), line[bullet.end() :] if bullet else line
-            if bullet and _FIELD.fullmatch(line):
-                self.facts.append(Fact("", "", salience.NOISE, under))
-                above.append((indent, first))
-                under, indent, first = first, indent + bullet.end(), first + 1
-            self._add_line(line, under, later, edge=n in (0, len(lines) - 1))
+            if len(self.facts) >= self._most and not (is_edge or _TROUBLE.search(line)):
+                continue
+            parent = above[-1][1] if above else BODY
+            delay = 0.12 * log2(1 + n) + 0.5 * max(0, len(above) - 2)
+            if bullet := _BULLET.match(line):
+                line = line[bullet.end() :]
+                if _FIELD.fullmatch(line):
+                    self.facts.append(Fact("", "", salience.NOISE, parent))
+                    parent = len(self.facts) - 1
+                    above.append((indent, parent))
+                    indent += bullet.end()
+            first = len(self.facts)
+            self._add_line(line, parent, delay, is_edge=is_edge)
             if len(self.facts) > first and len(above) < _DEEPEST:
-                opens_record = under == first - 1 >= 0 and bullet is not None
-                self.facts[first] = replace(self.facts[first], anchor=opens_record)
                 above.append((indent, first))
 
-    def _add_line(self, line: str, parent: int, delay: float, *, edge: bool) -> None:
+    def _add_line(self, line: str, parent: int, delay: float, *, is_edge: bool) -> None:
         field = _FIELD.fullmatch(line)
-        if field and len(line) <= 2 * _LONGEST_VALUE and not _TROUBLE.search(line):
-            value = (field[2] or "").strip("'\"")
-            rank = _rank(field[1], value) if value else salience.NOISE
-            self.facts.append(Fact(field[1], _shorten(value), rank + delay, parent))
+        if not field or _TROUBLE.search(line[:60]):
+            self._add_sentences(prose.sentences(line[: 200 * self._most]), parent, delay, is_edge=is_edge)
             return
-        for n, sentence in enumerate(prose.sentences(line[: 200 * self._most])):
-            rank = 1.5 if _TROUBLE.search(sentence) or prose.codes(sentence) else 2.2 if edge else 4.0
+        at, key, value = len(self.facts), field[1], (field[2] or "").strip("'\" ")
+        self._add_string(key, key, value, parent, delay)
+        in_record = parent >= 0 and not (self.facts[parent].key or self.facts[parent].value)
+        if in_record and (at == parent + 1 or (at <= parent + _MOST_ANCHORS and _names(key, value))):
+            self.facts[at] = replace(self.facts[at], anchor=True)
+
+    def _add_sentences(
+        self, sentences: list[str], parent: int, delay: float, *, is_edge: bool = False
+    ) -> None:
+        for n, sentence in enumerate(sentences):
+            rank = 1.5 if _TROUBLE.search(sentence) or prose.codes(sentence) else 2.2 if is_edge else 3.8
             rank += len(sentence) / 200 + 0.4 * log2(1 + n)
             self.facts.append(Fact("", prose.plain(sentence), rank + delay, parent))
 
@@ -123,57 +147,120 @@ class _Tree:
             return
         if isinstance(value, (dict, list)) and value and depth < _DEEPEST:
             # In a map from ids to records, the key is the identifier.
-            is_id = prose.is_code(label) and any(map(str.isdigit, label))
-            rank = _IDENTIFIER - 0.3 + delay if is_id else salience.NOISE
-            self.facts.append(Fact(label, "", rank, parent, members=len(value) * isinstance(value, list)))
-            self.add_members(value, key, at, delay + 0.05 + is_id * 0.3, depth + 1)
-        elif isinstance(value, str) and len(value) > 3 * _LONGEST_VALUE and label and not _is_link(value):
-            self.facts.append(Fact(label, _shorten(value), 3.5 + delay, parent))
-            self._add_rest(value, at, delay + 1.5)
-        else:
-            self.facts.append(
-                Fact(label, _shorten(as_text(value) or '""'), _rank(key, value) + delay, parent)
-            )
+            rank = _IDENTIFIER - 0.5 + delay if _is_id(label) else salience.NOISE
+            is_list = isinstance(value, list) or _is_id(next(iter(value)))
+            self.facts.append(Fact(label, "", rank, parent, members=len(value) * is_list))
+            self.add_members(value, key, at, delay + 0.1, depth + 1)
+        elif not isinstance(value, str):
+            rank = max(salience.rank(key, value), 1.2) + 0.2
+            self.facts.append(Fact(label, prose.clip(as_text(value), _LONGEST_VALUE), rank + delay, parent))
+        elif value and not self._repeats(label, value, parent):
+            self._add_string(label, key, value, parent, delay)
 
-    def _add_rest(self, text: str, parent: int, delay: float) -> None:
-        """The sentences of a long value that name something, past the start that is shown anyway."""
-        start = self.facts[parent].value
-        named = (s for s in prose.sentences(text[:20_000]) if any(c not in start for c in prose.codes(s)))
-        for n, sentence in enumerate(islice(named, 8)):
-            self.facts.append(Fact("", prose.plain(sentence), 2.0 + delay + 0.4 * n, parent))
+    def _repeats(self, label: str, value: str, parent: int) -> bool:
+        """Whether it only echoes the call's argument, or the key that its record is filed under."""
+        return (
+            (label, value) in self._passed
+            if parent == BODY
+            else parent >= 0 and self.facts[parent].key == value
+        )
 
-    def _choose_anchor(self, parent: int, first: int) -> None:
-        if parent < 0 or self.facts[parent].rank < salience.NOISE:
+    def _add_string(self, label: str, key: str, value: str, parent: int, delay: float) -> None:
+        """A long text is its first sentence, with the others below it."""
+        start, rest = _opening(value)
+        self.facts.append(Fact(label, start, _rank(key, start) + delay, parent))
+        telling = (s for n, s in enumerate(rest) if n < 3 or prose.codes(s) or _TROUBLE.search(s))
+        self._add_sentences(list(islice(telling, 12)), len(self.facts) - 1, delay + 1.5)
+
+    def _choose_anchors(self, parent: int, first: int) -> None:
+        """The fields that name a record; failing those, its most telling one."""
+        if parent == ARGS or (parent >= 0 and self.facts[parent].rank < salience.NOISE):
             return
-        fields = [at for at in range(first, len(self.facts)) if self.facts[at].parent == parent]
-        best = min((at for at in fields if self.facts[at].value), key=self._rank_at, default=None)
-        if best is not None:
-            self.facts[best] = replace(self.facts[best], anchor=True)
+        fields = [
+            (f.rank, at) for at, f in enumerate(self.facts[first:], first) if f.parent == parent and f.value
+        ]
+        names = [(rank, at) for rank, at in fields if _names(self.facts[at].key, self.facts[at].value)]
+        if parent == BODY:
+            anchors = [entry for entry in names if self.facts[entry[1]].key in ("id", "name", "title")]
+        else:
+            anchors = sorted(names)[:_MOST_ANCHORS] or ([] if self.facts[parent].key else sorted(fields)[:1])
+        for _, at in anchors:
+            self.facts[at] = replace(self.facts[at], anchor=True)
 
-    def _rank_at(self, at: int) -> float:
-        return self.facts[at].rank
+
+def _opening(text: str) -> tuple[str, list[str]]:
+    """Enough of a text's start to tell what it is, on one line, and the sentences after that."""
+    if not _is_long(text):
+        return " ".join(text.split()), []
+    start, rest = "", prose.sentences(text[:_LONGEST_TEXT])
+    while rest and len(start) < _LONGEST_VALUE // 3:
+        start = f"{start} {rest.pop(0)}".lstrip()
+    if not _is_long(start):
+        return start, rest
+    clipped = prose.clip(start, _LONGEST_VALUE)
+    is_lost = any(code not in clipped for code in prose.codes(start))
+    return clipped, [start[len(clipped) - 1 :].strip(), *rest] if is_lost else rest
 
 
-def _rank(key: str, value: Json) -> float:
-    rank = salience.rank(key, value)
-    if not isinstance(value, str) or rank >= salience.NOISE:
-        return max(rank, 1.5) + 0.3
-    if _is_link(value):
+def _telling_lines(text: str) -> list[str]:
+    """Of a very long text: its start, its end, and the trouble in between."""
+    lines = [line for line in text.splitlines() if line.strip()]
+    if len(lines) <= _MOST_LINES:
+        return lines
+    part = _MOST_LINES // 3
+    return [*lines[:part], *islice(filter(_TROUBLE.search, lines[part:-part]), part), *lines[-part:]]
+
+
+def _unfolded(lines: list[str]) -> Iterator[tuple[int, str]]:
+    """Each line with its indentation. A field's value that runs over several lines is one line again."""
+    at = 0
+    while at < len(lines):
+        indent, line = _indent(lines[at]), lines[at].strip()
+        bullet = _BULLET.match(line)
+        field = _FIELD.fullmatch(line, bullet.end() if bullet else 0)
+        at += 1
+        if field and field[2]:
+            is_quoted, pieces = field[2][0] in "'\"", [line]
+            while at < len(lines) and _indent(lines[at]) > indent + field.start():
+                more = lines[at].strip()
+                if not is_quoted and (_FIELD.fullmatch(more) or _BULLET.match(more)):
+                    break
+                pieces.append(more)
+                at += 1
+            line = " ".join(_ESCAPES.sub(" ", p) if is_quoted and len(pieces) > 1 else p for p in pieces)
+        yield indent, line
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _rank(key: str, value: str) -> float:
+    if not value:
+        return salience.NOISE
+    if value.startswith(("http://", "https://")) and " " not in value:
         return 2.2 + len(value) / 150
+    names = _names(key, value)
     if not _TOKEN.fullmatch(value):
-        is_label = rank <= salience.IDENTIFIER and len(value) <= _LONGEST_VALUE and value[0] != "("
-        return 1.8 if is_label else 2.5 if prose.codes(value[:_LONGEST_VALUE]) else max(rank, 3.2)
-    if prose.is_code(value):
-        return _IDENTIFIER + (-0.2 if rank <= salience.IDENTIFIER else 0.1) + max(0, len(value) - 40) / 60
-    if rank <= salience.IDENTIFIER:
-        return _IDENTIFIER + 0.2
-    return 2.2 if value[0].isalpha() else 3.2
+        return 1.8 if names else 2.4 if prose.codes(value) else 2.8 if len(value) <= 40 else 3.2
+    if _WORDS.fullmatch(value) and not (value.isupper() and prose.is_code(value)):
+        return _IDENTIFIER + (0.2 if names else 0.5 if value.isupper() else 0.7)
+    if value.isdigit() and not names:
+        return 2.4
+    if names or prose.is_code(value):
+        return _IDENTIFIER + (-0.2 if names else 0.1) + max(0, len(value) - 20) / 60
+    return 2.2 if value[0].isalpha() else 3.0
 
 
-def _is_link(value: str) -> bool:
-    return value.startswith(("http://", "https://")) and len(value) <= _LONGEST_LINK and " " not in value
+def _names(key: str, value: str) -> bool:
+    """Whether the field is one by which a record is known."""
+    return 0 < len(value) <= 80 and value[0] != "(" and salience.rank(key, 1) <= salience.IDENTIFIER
 
 
-def _shorten(value: str) -> str:
+def _is_id(label: str) -> bool:
+    return prose.is_code(label) and sum(map(str.isdigit, label)) > 1
+
+
+def _is_long(value: str) -> bool:
     """A path or a link is of no use unless it is whole."""
-    return prose.clip(value, _LONGEST_VALUE if " " in value else _LONGEST_LINK)
+    return len(value) > (_LONGEST_VALUE if " " in value or not value.isascii() else _LONGEST_LINK)

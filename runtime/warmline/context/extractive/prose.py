@@ -21,7 +21,8 @@ _DECORATION = re.compile(r"\*\*|^#{1,6} |^[-*•] ")
 _DIGITS = re.compile(r"\d+")
 _RULE = re.compile(
     r"\b(?:always|never|must|from now on|remember|make sure|instead|correction|i meant|no longer|wrong"
-    r"|rule|important|under no|avoid|only use|use only)\b"
+    r"|rule|important|under no|avoid|only use|use only|whenever|every time|each time|going forward"
+    r"|from here on|keep in mind|be sure to|i prefer|call me|your (?:answers|replies|responses))\b"
     r"|(?:^|[,:;] |please |and |but )(?:do not|don['’]t|stop|only|actually|no,)(?!\w)",  # noqa: RUF001
     re.IGNORECASE,
 )
@@ -31,6 +32,7 @@ _COURTESY = re.compile(
     re.IGNORECASE,
 )
 _NARRATION = re.compile(r"\b(?:let me|let's|i'll|i will|i need to|i can help|i can assist)\b", re.IGNORECASE)
+_QUESTION = re.compile(r"\bplease (?:confirm|provide|specify)\b", re.IGNORECASE)
 _OUTCOME = re.compile(
     r"\b(?:because|cause|found|decided|failed|cannot|can't|unable|not|fixed|still|remains?|todo|next"
     r"|total|successfully|has been|have been)\b",
@@ -95,10 +97,12 @@ def rank_request(sentence: str) -> float:
 
 def rank_reply(sentence: str) -> float:
     if codes(sentence):
-        return 2.0
+        return 2.2
+    if sentence.endswith((":", "?")) or _QUESTION.search(sentence):
+        return 6.0  # It says little without what followed it.
     if _COURTESY.match(sentence) or _NARRATION.search(sentence):
         return 7.5
-    return 4.0 - 0.8 * bool(_OUTCOME.search(sentence)) - 0.5 * bool(_DIGITS.search(sentence))
+    return 3.8 - 0.8 * bool(_OUTCOME.search(sentence)) - 0.5 * bool(_DIGITS.search(sentence))
 
 
 def _wrap(sentence: str) -> list[str]:

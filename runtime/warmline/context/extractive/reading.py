@@ -14,7 +14,7 @@ _MOST_FACTS = 300
 _FEWEST_FACTS = 6
 _FACTS_IN_ALL = 60_000
 _LONGEST_SPEECH = 100_000
-_ERROR = 0.6
+_ERROR = 0.4
 
 
 def read(messages: Sequence[Message]) -> list[Note]:
@@ -60,17 +60,26 @@ def name(media: Media) -> str:
 
 
 def _speech(message: Message) -> tuple[Fact, ...]:
-    said = prose.sentences(message.text[:_LONGEST_SPEECH])
-    if message.role == "assistant":
-        ranked = [(prose.plain(sentence), prose.rank_reply(sentence)) for sentence in said]
-    else:
-        ranked = [(sentence, prose.rank_request(sentence)) for sentence in said]
-    ranked += [(name(part), 2.0) for part in message.parts if isinstance(part, Media)]
-    # Far into a message, it is more likely something pasted than something asked.
-    return tuple(
-        Fact("", text, rank + (min(2, n / 20) if rank > prose.RULE else 0), place=n, members=len(ranked))
-        for n, (text, rank) in enumerate(ranked)
-    )
+    """Its sentences. One on an indented line goes with the line that it stands under."""
+    is_reply = message.role == "assistant"
+    facts: list[Fact] = []
+    above: list[tuple[int, int]] = []
+    for line in message.text[:_LONGEST_SPEECH].splitlines():
+        if not (said := prose.sentences(line)):
+            continue
+        indent = len(line) - len(line.lstrip())
+        above = [entry for entry in above if entry[0] < indent]
+        parent = above[-1][1] if above else BODY
+        above.append((indent, len(facts)))
+        for sentence in map(prose.plain, said) if is_reply else said:
+            rank = prose.rank_reply(sentence) if is_reply else prose.rank_request(sentence)
+            # Far into a message, it is more likely something pasted than something meant.
+            later = min(2, len(facts) / 20) if rank > prose.RULE else 0
+            facts.append(Fact("", sentence, rank + later, parent, place=len(facts)))
+    for part in message.parts:
+        if isinstance(part, Media):
+            facts.append(Fact("", name(part), 2.0, place=len(facts)))
+    return tuple(facts)
 
 
 def _best(note: Note, most: int) -> Note:

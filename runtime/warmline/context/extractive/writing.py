@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
+from warmline.context.extractive import prose
 from warmline.context.extractive.notes import ARGS, BODY, Fact, Note
 from warmline.results.fitting import CUT
 
@@ -18,6 +19,11 @@ def heading(handle: str | None) -> str:
 
 def lines(chosen: Iterable[tuple[Note, Collection[int]]]) -> list[str]:
     return [_speech(note, facts) if note.is_speech else _call(note, facts) for note, facts in chosen]
+
+
+def landmark(request: str) -> str:
+    """Marks where, among the summarised turns, a request that is still shown was made."""
+    return f"User (in full above): {prose.clip(request, 32)}"
 
 
 def output(note: Note, chosen: Collection[int]) -> str:
@@ -65,14 +71,14 @@ class _Tree:
             fields = [self._facts[child] for child in self._children[at]]
             keys = [field.key for field in fields] if is_record and self._is_flat(at) else None
             if keys and keys == columns:
-                text += " ".join(field.value for field in fields)
+                text += ", ".join(field.value for field in fields)
             elif is_record:
-                text += f"[{self._members(at)}]" if fact.members and parent >= 0 else self._members(at)
+                text += f"[{self._members(at)}]" if fact.members else self._members(at)
             else:
                 text += _field(fact) + (f" [{self._members(at)}]" if fields else "")
             columns, after_record = keys, is_record
         is_partial = parent >= 0 and self._facts[parent].members > len(self._children[parent])
-        return text + CUT * is_partial
+        return f"{text} {CUT}" if is_partial else text
 
     def _is_flat(self, record: int) -> bool:
         return all(
@@ -84,6 +90,6 @@ class _Tree:
 def _field(fact: Fact) -> str:
     if not (fact.key and fact.value):
         return fact.key or fact.value
-    if " " in fact.value:
+    if " " in fact.value or "," in fact.value:
         return f'{fact.key} "{fact.value}"'
     return f"{fact.key}: {fact.value}" if " " in fact.key else f"{fact.key} {fact.value}"
