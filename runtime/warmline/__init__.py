@@ -8,8 +8,8 @@ from warmline.version import __version__
 TYPE_CHECKING = False  # Importing `typing` for it would cost more than all the rest.
 if TYPE_CHECKING:
     from warmline.client.adapters import langchain_tools, openai_agents_tools
-    from warmline.client.asynchronous import AsyncClient, aconnect
-    from warmline.client.blocking import Client, connect
+    from warmline.client.asynchronous import AsyncClient, AsyncSession, aconnect
+    from warmline.client.blocking import Client, Session, connect
     from warmline.client.results import (
         CallResult,
         Changes,
@@ -26,6 +26,22 @@ if TYPE_CHECKING:
         Step,
         Tool,
         Undo,
+    )
+    from warmline.client.session_results import (
+        Assembly,
+        Compaction,
+        Entry,
+        Evidence,
+        Explanation,
+        History,
+        ManifestEntry,
+        Milestone,
+        PastAssembly,
+        Pruned,
+        SessionSummary,
+        StateEvent,
+        Tokens,
+        ToolAnswer,
     )
     from warmline.errors import (
         BadFile,
@@ -52,7 +68,9 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "Assembly",
     "AsyncClient",
+    "AsyncSession",
     "BadFile",
     "BadReference",
     "CallResult",
@@ -60,30 +78,44 @@ __all__ = [
     "CannotFit",
     "Changes",
     "Client",
+    "Compaction",
     "Conflict",
     "Denied",
+    "Entry",
     "Event",
+    "Evidence",
+    "Explanation",
+    "History",
     "InputRequired",
     "Internal",
     "InvalidArgs",
     "InvalidPlan",
     "InvalidRequest",
+    "ManifestEntry",
     "MemoStatus",
+    "Milestone",
     "NotFound",
     "OutcomeUnknown",
     "Overloaded",
     "Page",
+    "PastAssembly",
     "Problem",
     "Progress",
+    "Pruned",
     "Run",
     "RunSummary",
     "SentCall",
     "ServerStatus",
+    "Session",
+    "SessionSummary",
+    "StateEvent",
     "Status",
     "Step",
     "Timeout",
+    "Tokens",
     "TooLarge",
     "Tool",
+    "ToolAnswer",
     "ToolError",
     "Unavailable",
     "Undo",
@@ -98,7 +130,14 @@ __all__ = [
 ]
 
 # Cheapest first, so that a name loads nothing heavier than its own module.
-_HOMES = ("errors", "client.results", "client.blocking", "client.asynchronous", "client.adapters")
+_HOMES = (
+    "errors",
+    "client.results",
+    "client.session_results",
+    "client.blocking",
+    "client.asynchronous",
+    "client.adapters",
+)
 
 if not TYPE_CHECKING:
 

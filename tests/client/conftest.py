@@ -12,6 +12,7 @@ import warmline
 from tests.client.standin import StandIn
 from tests.harness import until
 from warmline.client import process
+from warmline.client.sessions import SessionMethods
 from warmline.locate import locate
 
 TOOLS = Path(__file__).parent / "toolbox.py"
@@ -30,14 +31,23 @@ class Awaited:
         return lambda *args, **options: self._finish(found(*args, **options))
 
     def _finish(self, work):
-        return self._iterate(work) if inspect.isasyncgen(work) else self._runner.run(work)
+        if inspect.isasyncgen(work):
+            return self._iterate(work)
+        result = self._runner.run(work) if inspect.iscoroutine(work) else work
+        return Awaited(result, self._runner) if isinstance(result, SessionMethods) else result
 
     def _iterate(self, events):
         async def step():
             return await anext(events, None)
 
-        while event := self._runner.run(step()):
-            yield event
+        async def close():
+            await events.aclose()
+
+        try:
+            while event := self._runner.run(step()):
+                yield event
+        except GeneratorExit:
+            self._runner.run(close())
 
 
 @pytest.fixture(params=["blocking", "async"])

@@ -71,6 +71,14 @@ def hang_up(daemon):
     line.ask("status")  # The turn of the loop that closed the witness closed the rest, and is now over.
 
 
+def test_oversized_request_is_refused_and_the_client_goes_on(connect, daemon):
+    url = daemon(settings() | {"limits": {"message": "1MB"}}).start().ask("status")["url"]
+    wl = connect(url=url, token="root")
+    with pytest.raises(warmline.TooLarge):
+        wl.state.set("k", "x" * 2_000_000)
+    assert wl.state.list() == []
+
+
 def test_calls_progress_and_events_cross_the_websocket(connect, url):
     wl, seen = connect(url=url, token="root\n"), []
     odd = [2**80, 1.0, None, "\0é", "x" * 3_000_000]

@@ -35,6 +35,9 @@ with warmline.connect() as wl:
     assert_type(wl.runs.list(), list[warmline.RunSummary])
     assert_type(next(wl.runs.watch("r")), warmline.Event)
     assert_type(wl.tool_schemas("openai"), list[dict[str, Any]])
+    assert_type(wl.session("s").fork("f"), warmline.Session)
+    assert_type(wl.session("s").assemble().request, dict[str, Any])
+    assert_type(next(wl.state.watch()), warmline.StateEvent)
     wl.call("t", frsh=True)  # type: ignore[call-arg]
 
 async def main() -> None:
@@ -42,6 +45,9 @@ async def main() -> None:
         assert_type(await wl.call("t"), warmline.CallResult)
         assert_type(await wl.runs.get("r"), warmline.Run)
         assert_type(await anext(wl.runs.watch("r")), warmline.Event)
+        assert_type(await wl.session("s").fork("f"), warmline.AsyncSession)
+        assert_type(await wl.session("s").run_tools(), list[warmline.ToolAnswer])
+        assert_type(await wl.session("s").state.get("k"), warmline.Entry)
         await wl.runs.get(1)  # type: ignore[arg-type]
     assert_type(await warmline.aconnect(), warmline.AsyncClient)
 """

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator, Generator
 from contextlib import suppress
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 from warmline.client import resend
 from warmline.client.connection import DROPPED
@@ -14,6 +14,7 @@ from warmline.client.methods import ClientMethods
 from warmline.client.multiplexed import Multiplexed
 from warmline.client.request import Request, Subscription
 from warmline.client.resend import Dropped, NotSent
+from warmline.client.sessions import SessionMethods
 from warmline.errors import InvalidRequest, Unavailable, WarmlineError
 from warmline.values import Json, Object
 
@@ -125,6 +126,10 @@ class AsyncLink:
         self._dialing = None
         if not dialing.cancelled() and dialing.exception() is None:
             self._shared = dialing.result()
+
+
+AsyncSession: TypeAlias = SessionMethods[AsyncLink]
+"""What `AsyncClient.session` returns, for annotations."""
 
 
 class AsyncClient(ClientMethods[AsyncLink]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Generator
 from contextlib import closing, suppress
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 from warmline.client import resend
 from warmline.client.connection import DROPPED, Connection
@@ -13,6 +13,7 @@ from warmline.client.endpoint import CLOSED, Endpoint, StrPath, endpoint
 from warmline.client.methods import ClientMethods
 from warmline.client.request import Request, Subscription
 from warmline.client.resend import Dropped, NotSent
+from warmline.client.sessions import SessionMethods
 from warmline.errors import Unavailable, WarmlineError
 from warmline.values import Json, Object
 
@@ -118,6 +119,10 @@ class BlockingLink:
         with suppress(IndexError):
             while True:
                 self._idle.pop().close()
+
+
+Session: TypeAlias = SessionMethods[BlockingLink]
+"""What `Client.session` returns, for annotations."""
 
 
 class Client(ClientMethods[BlockingLink]):

@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from warmline.client.handles import Results
-from warmline.client.request import Link, Methods, Request, given, listing, method, plain
+from warmline.client.providers import Format
+from warmline.client.request import Link, Methods, Request, given, listing, method, plain, several
 from warmline.client.results import CallResult, Changes, Progress, Run, ServerStatus, Status, Tool, read
 from warmline.client.runs import Runs, reporting
+from warmline.client.sessions import Context, SessionMethods, Sessions
+from warmline.client.state import State
 
 _call_result = partial(read, CallResult)
 
@@ -22,6 +25,18 @@ class ClientMethods(Methods[Link]):
         super().__init__(link)
         self.runs: Runs[Link] = Runs(link)
         self.results: Results[Link] = Results(link)
+        self.sessions: Sessions[Link] = Sessions(link)
+        self.state: State[Link] = State(link, None)
+        self.context: Context[Link] = Context(link)
+
+    def session(
+        self, name: str, *, format: Format = "openai", window: int | None = None
+    ) -> SessionMethods[Link]:
+        """The session of that name, which is made on first use. This sends nothing, so it is never awaited.
+
+        `format` is the provider's whose messages go in and come out. `window` is the model's, in tokens.
+        """
+        return SessionMethods(self._link, name, format, window)
 
     @method
     def call(
@@ -87,9 +102,7 @@ class ClientMethods(Methods[Link]):
         return listing("tools.list", {}, "tools", Tool, None)
 
     @method
-    def tool_schemas(
-        self, format: Literal["openai", "anthropic", "bedrock"]
-    ) -> Request[list[dict[str, Any]]]:
+    def tool_schemas(self, format: Format) -> Request[list[dict[str, Any]]]:
         """The same tools, as plain dicts in the shape that the provider's API takes."""
         return listing("tools.list", {"format": format}, "tools", dict[str, Any], None)
 
@@ -112,8 +125,7 @@ class ClientMethods(Methods[Link]):
     @method
     def clear_memo(self, tools: str | Sequence[str] | None = None) -> Request[int]:
         """Drop the memoized results of the tools that match the globs, or all. Returns how many."""
-        globs = None if tools is None else [tools] if isinstance(tools, str) else list(tools)
-        return Request("memo.clear", given(tools=globs), lambda result: int(result["dropped"]))
+        return Request("memo.clear", given(tools=several(tools)), lambda result: int(result["dropped"]))
 
     @method
     def add_server(self, name: str, server: Mapping[str, Any]) -> Request[ServerStatus]:

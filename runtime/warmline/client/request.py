@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable, Mapping
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast, overload
 
@@ -17,6 +17,11 @@ P = ParamSpec("P")
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 Link = TypeVar("Link", bound="BlockingLink | AsyncLink")
+Blocking = TypeVar("Blocking", bound="Methods[BlockingLink]")
+Awaited = TypeVar("Awaited", bound="Methods[AsyncLink]")
+
+_PAGE = 1000
+"""The most entries asked for at once."""
 
 
 class Request(Generic[T]):
@@ -61,12 +66,17 @@ def plain(mapping: Any) -> Any:
     return mapping if type(mapping) is dict or not isinstance(mapping, Mapping) else dict(mapping)
 
 
+def several(texts: str | Iterable[str] | None) -> list[str] | None:
+    """One string stands for a list of one."""
+    return None if texts is None else [texts] if isinstance(texts, str) else list(texts)
+
+
 def listing(method: str, params: Object, field: str, shape: type[T], limit: int | None) -> Request[list[T]]:
     """A request that follows `next` until it has every entry of `field`, or `limit` of them."""
     entries: list[T] = []
 
     def page(offset: Json) -> Request[list[T]]:
-        wanted = None if limit is None else limit - len(entries)
+        wanted = None if limit is None else min(limit - len(entries), _PAGE)
         return Request(method, params | given(offset=offset, limit=wanted), parse)
 
     def parse(result: Json) -> list[T] | Request[list[T]]:
@@ -109,6 +119,15 @@ class Stream(Protocol[P, T_co]):
     ) -> Callable[P, AsyncGenerator[T_co, None]]: ...
 
 
+class Spawner(Protocol[P]):
+    """How a type checker sees a `@spawner`."""
+
+    @overload
+    def __get__(self, group: Blocking, owner: type, /) -> Callable[P, Blocking]: ...
+    @overload
+    def __get__(self, group: Awaited, owner: type, /) -> Callable[P, Coroutine[Any, Any, Awaited]]: ...
+
+
 def method(describe: Callable[Concatenate[Any, P], Request[T]]) -> Method[P, T]:
     """Make a method that carries out the request which `describe` returns."""
 
@@ -117,6 +136,11 @@ def method(describe: Callable[Concatenate[Any, P], Request[T]]) -> Method[P, T]:
         return self._link.perform(describe(self, *args, **kwargs))
 
     return cast("Method[P, T]", perform)
+
+
+def spawner(describe: Callable[Concatenate[Any, P], Request[Any]]) -> Spawner[P]:
+    """As `method`, for one that returns another group of its own type."""
+    return cast("Spawner[P]", method(describe))
 
 
 def stream(describe: Callable[Concatenate[Any, P], Subscription[T]]) -> Stream[P, T]:

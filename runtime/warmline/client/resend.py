@@ -29,6 +29,7 @@ _READS = frozenset(
         "state.get",
         "state.list",
         "state.watch",
+        "context.assemble",
         "context.get",
         "context.explain",
         "memory.recall",
@@ -36,6 +37,9 @@ _READS = frozenset(
         "handoff.wait",
     }
 )
+_REPEATABLE = frozenset({"sessions.compact", "sessions.prune"})
+_GUARDS = {"runs.start": "run", "sessions.append": "key", "sessions.run_tools": "key"}
+"""The parameter by which the daemon knows a repeat of each of these."""
 _READ_EFFECTS = ("pure", "read")
 
 
@@ -55,9 +59,9 @@ def refusal(error: Object) -> WarmlineError:
 
 def conceivable(request: Request[Any]) -> bool:
     """Whether any daemon's answer could allow it, and so whether to reconnect at all."""
-    if request.method == "runs.start":
-        return request.params.get("run") is not None
-    return request.method == "tools.call" or request.method in _READS
+    if request.method in _GUARDS:
+        return request.params.get(_GUARDS[request.method]) is not None
+    return request.method == "tools.call" or request.method in _READS | _REPEATABLE
 
 
 def allowed(request: Request[Any], before: Object, after: Object) -> bool | Request[bool]:
@@ -68,7 +72,7 @@ def allowed(request: Request[Any], before: Object, after: Object) -> bool | Requ
     # An id or a key guards against a repeat only if the first was recorded where this daemon looks.
     same = before.get("instance") is not None and before["instance"] == after.get("instance")
     remembered = same or (before.get("durable") is True and after.get("durable") is True)
-    if request.method == "runs.start":
+    if request.method in _GUARDS:
         return remembered
     if remembered and request.params.get("key") is not None:
         return True
@@ -81,7 +85,9 @@ def failure(request: Request[Any], cause: WarmlineError) -> WarmlineError:
     """The error for a request that was sent, has no reply, and will not be sent again."""
     if request.method in _READS:
         return Unavailable(cause.message, **cause.data)
-    subject = {name: request.params[name] for name in ("tool", "key", "run") if name in request.params}
+    subject = {
+        name: request.params[name] for name in ("tool", "session", "key", "run") if name in request.params
+    }
     named = "".join(f" ({name} '{value}')" for name, value in subject.items())
     return OutcomeUnknown(
         f"The connection to the daemon dropped after {request.method}{named} was sent, so it may or may not "

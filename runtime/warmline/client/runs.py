@@ -15,6 +15,7 @@ from warmline.client.request import (
     listing,
     method,
     plain,
+    several,
     stream,
 )
 from warmline.client.results import Event, Run, RunSummary, Step, read
@@ -53,7 +54,7 @@ class Runs(Methods[Link]):
         unknown step to `{status, value?}`. Raises `Conflict` if the run is running, or if this would send
         a write again that `repeat` does not name.
         """
-        changes = given(steps=plain(steps), redo=_names(redo), repeat=_names(repeat), settle=plain(settle))
+        changes = given(steps=plain(steps), redo=several(redo), repeat=several(repeat), settle=plain(settle))
         return reporting("runs.resume", {"run": run, "wait": wait} | changes)
 
     @method
@@ -98,10 +99,6 @@ def reporting(method: str, params: Object) -> Request[Run]:
         return report
 
     return Request(method, params, parse)
-
-
-def _names(steps: str | Sequence[str] | None) -> list[str] | None:
-    return None if steps is None else [steps] if isinstance(steps, str) else list(steps)
 
 
 class _Watch:

@@ -1,0 +1,100 @@
+"""Between what the providers' SDKs give and take, and the JSON that a session holds. No SDK is imported."""
+
+from __future__ import annotations
+
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, Protocol, TypeAlias
+
+from warmline.values import Json, Object
+
+Format: TypeAlias = Literal["openai", "anthropic", "bedrock"]
+
+
+class Model(Protocol):
+    """An object of an SDK that is built on pydantic."""
+
+    def model_dump(self) -> Any: ...
+
+
+Message: TypeAlias = Mapping[str, Any] | Model
+
+# In Converse these hold the caller's own JSON, where a key named `bytes` means nothing special.
+_FREE_FORM = ("input", "json")
+_BLOBS = ("bytes", "redactedContent")
+
+
+def messages_to_json(messages: Message | Iterable[Message], format: str) -> list[Json]:
+    """One message or several. What is no message goes as it is, for the daemon to explain."""
+    if isinstance(messages, (Mapping, str, bytes)) or _is_model(messages):
+        return [_message(messages, format)]
+    return [_message(each, format) for each in (messages if isinstance(messages, Iterable) else [messages])]
+
+
+def to_json(value: Any, format: str) -> Json:
+    """A copy in which SDK objects are dicts, and Converse's bytes are base64."""
+    return _with_blobs(_plain(value), _encoded) if format == "bedrock" else _plain(value)
+
+
+def from_json(value: Json, format: str) -> Any:
+    """Messages or a system prompt as the SDK takes them: boto3 would encode base64 a second time."""
+    return _with_blobs(value, _decoded) if format == "bedrock" else value
+
+
+def request(format: str, messages: list[Json], system: Json, tools: list[Object]) -> dict[str, Any]:
+    """The keyword arguments of the provider's call. Each provider refuses an empty list of tools."""
+    arguments = {"messages": list(from_json(messages, format))}
+    if system:
+        arguments["system"] = from_json(system, format)
+    if not tools:
+        return arguments
+    return arguments | ({"toolConfig": {"tools": tools[:]}} if format == "bedrock" else {"tools": tools[:]})
+
+
+def _message(message: Any, format: str) -> Json:
+    if _is_model(message) and getattr(message, "type", None) == "message":
+        # Anthropic's reply is its message, with usage and the like that no request may carry.
+        message = {"role": message.role, "content": message.content}
+    return to_json(message, format)
+
+
+def _is_model(value: object) -> bool:
+    return hasattr(value, "model_dump")
+
+
+def _plain(value: Any) -> Json:
+    if isinstance(value, Mapping):
+        return {key: _plain(member) for key, member in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(member) for member in value]
+    if not _is_model(value):
+        return value
+    # As the SDKs themselves send an object. They would warn of a block that is newer than they are.
+    local = getattr(value, "__api_exclude__", None)
+    return value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=local, warnings=False)
+
+
+def _with_blobs(value: Any, convert: Callable[[Any], Any]) -> Any:
+    if isinstance(value, list):
+        return [_with_blobs(member, convert) for member in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: convert(member)
+        if key in _BLOBS
+        else member
+        if key in _FREE_FORM
+        else _with_blobs(member, convert)
+        for key, member in value.items()
+    }
+
+
+def _encoded(blob: Any) -> Any:
+    return b64encode(blob).decode() if isinstance(blob, (bytes, bytearray, memoryview)) else blob
+
+
+def _decoded(blob: Any) -> Any:
+    try:
+        return b64decode(blob, validate=True) if isinstance(blob, str) else blob
+    except ValueError:
+        return blob  # boto3 also takes a text document as a string.

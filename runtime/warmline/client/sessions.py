@@ -1,0 +1,179 @@
+"""A session's methods, and those under `client.sessions` and `client.context`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, get_args
+
+from warmline.client import providers
+from warmline.client.providers import Format, Message
+from warmline.client.request import Link, Methods, Request, given, listing, method, several, spawner
+from warmline.client.results import read
+from warmline.client.session_results import (
+    Assembly,
+    Compaction,
+    Explanation,
+    History,
+    PastAssembly,
+    Pruned,
+    SessionSummary,
+    ToolAnswer,
+)
+from warmline.client.state import Source, State
+from warmline.errors import InvalidRequest
+from warmline.values import Json, Object
+
+
+class SessionMethods(Methods[Link]):
+    """One session, spoken to in one provider's format. All that it holds is in the daemon."""
+
+    def __init__(self, link: Link, name: str, format: Format, window: int | None) -> None:
+        if format not in get_args(Format):
+            raise InvalidRequest(f"There is no format {format!r}. Use 'openai', 'anthropic' or 'bedrock'.")
+        if not isinstance(name, str):  # With None, `state` would be the whole namespace's.
+            raise InvalidRequest(f"A session's name is a string, not {name!r:.40}.")
+        super().__init__(link)
+        self.name = name
+        self.format = format
+        self.window = window
+        self.state: State[Link] = State(link, name)
+
+    def __repr__(self) -> str:
+        return f"<session {self.name!r}, {self.format}>"
+
+    @method
+    def append(
+        self,
+        messages: Message | Iterable[Message] = (),
+        *,
+        system: str | Sequence[Message] | None = None,
+        key: str | None = None,
+        if_length: int | None = None,
+    ) -> Request[int]:
+        """Append one message or several, all or none, and return the history's length once it is durable.
+
+        A message is a dict or the SDK's own object. `system` replaces the system prompt. The same `key`
+        appends once. Raises `Conflict` if the history does not have `if_length` messages.
+        """
+        params = self._params(
+            messages=providers.messages_to_json(messages, self.format),
+            format=self.format,
+            system=providers.to_json(system, self.format),
+            window=self.window,
+            key=_new_key() if key is None else key,
+            if_length=if_length,
+        )
+        return Request("sessions.append", params, _length)
+
+    @method
+    def assemble(
+        self,
+        *,
+        tools: str | Sequence[str] | None = None,
+        budget: int | None = None,
+        reserve: int | None = None,
+        transient: str | Sequence[str] | None = None,
+        sources: Source | Sequence[Source] | None = None,
+    ) -> Request[Assembly]:
+        """What the model should see next, within `budget` (the window) less `reserve`, or `CannotFit`.
+
+        `tools` are globs. `transient` is text for this call only. The history is not changed.
+        """
+        params = self._params(
+            format=self.format,
+            budget=self.window if budget is None else budget,
+            reserve=reserve,
+            tools=several(tools),
+            transient=several(transient),
+            sources=several(sources),
+        )
+        asked = {"format": self.format}
+        return Request("context.assemble", params, lambda result: read(Assembly, result | asked))
+
+    @method
+    def run_tools(self, *, max_tokens: int | None = None) -> Request[list[ToolAnswer]]:
+        """Run the model's unanswered tool calls, and append each result or error once, even across a crash.
+
+        The list is empty if there were none. `max_tokens` bounds each result.
+        """
+        params = self._params(max_tokens=max_tokens, key=_new_key())
+        return Request("sessions.run_tools", params, lambda result: read(list[ToolAnswer], result["results"]))
+
+    @method
+    def history(self, *, offset: int = 0) -> Request[History]:
+        """The original messages from `offset` on, whatever has been compacted or pruned."""
+        whole: dict[str, Any] = {"messages": [], "left_out": []}
+
+        def page(offset: int) -> Request[History]:
+            return Request("sessions.history", self._params(format=self.format, offset=offset), parse)
+
+        def parse(result: Json) -> History | Request[History]:
+            whole["messages"] += providers.from_json(result["messages"], self.format)
+            whole["left_out"] += result.get("left_out", ())
+            whole.setdefault("system", providers.from_json(result.get("system"), self.format))
+            return read(History, whole) if result.get("next") is None else page(result["next"])
+
+        return page(offset)
+
+    @method
+    def prune(self, call_id: str, select: str) -> Request[Pruned]:
+        """From now on, show only the part of that call's result at the JMESPath, and its handle."""
+        return Request("sessions.prune", self._params(call_id=call_id, select=select), partial(read, Pruned))
+
+    @method
+    def compact(self) -> Request[Compaction]:
+        """Summarise the finished milestones now. Past the watermark this happens by itself."""
+        return Request("sessions.compact", self._params(), partial(read, Compaction))
+
+    @method
+    def checkpoint(self, name: str) -> Request[int]:
+        """Name the history and state as they are now, for `fork`. Returns the history's length."""
+        return Request("sessions.checkpoint", self._params(name=name), _length)
+
+    @spawner
+    def fork(self, into: str, *, at: str | int | None = None) -> Request[SessionMethods[Any]]:
+        """Copy this session, or its checkpoint or first messages `at`. Raises `Conflict` if `into` exists."""
+        made = SessionMethods(self._link, into, self.format, self.window)
+        return Request("sessions.fork", self._params(into=into, at=at), lambda _: made)
+
+    @method
+    def delete(self) -> Request[bool]:
+        """Erase the messages and all derived from them, and say whether there was such a session."""
+        return Request("sessions.delete", self._params(), lambda result: bool(result["deleted"]))
+
+    @method
+    def explain(self, text: str, *, assembly: str | None = None) -> Request[Explanation]:
+        """Whether the model saw this text in an assembly, by default the last, and if not, why not."""
+        params = self._params(text=text, assembly=assembly)
+        return Request("context.explain", params, partial(read, Explanation))
+
+    def _params(self, **params: Json) -> Object:
+        return given(session=self.name, **params)
+
+
+class Sessions(Methods[Link]):
+    """The sessions of this client's namespace."""
+
+    @method
+    def list(self, *, limit: int | None = None) -> Request[list[SessionSummary]]:
+        """The sessions, the last appended to first."""
+        return listing("sessions.list", {}, "sessions", SessionSummary, limit)
+
+
+class Context(Methods[Link]):
+    """The assemblies of this client's namespace."""
+
+    @method
+    def get(self, assembly: str) -> Request[PastAssembly]:
+        """What the model saw, beside the state as it then stood. Raises `NotFound` once it has expired."""
+        return Request("context.get", {"assembly": assembly}, partial(read, PastAssembly))
+
+
+def _new_key() -> str:
+    return os.urandom(12).hex()
+
+
+def _length(result: Json) -> int:
+    return int(result["length"])
