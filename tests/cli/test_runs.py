@@ -28,6 +28,8 @@ def test_failed_run_is_listed_and_resumed_with_the_printed_command(served):
     [resume] = commands(served("run", file, "--run", "-it's", *scope, status=1).stderr)
     assert resume == ["runs", "resume", *scope, "--", "-it's"]
     assert served("runs", *scope).stdout.splitlines()[1].split()[:2] == ["-it's", "failed"]
+    assert served("runs", "list", *scope).stdout == served("runs", *scope).stdout
+    assert served.json("runs", "--status", "running", "list", *scope) == {"runs": []}
     (served.folder / "late").write_text("here")
     assert json.loads(served(*resume).stdout) == {"get": "here"}
     assert json.loads(served("runs", *scope, "--json", "show", "--", "-it's").stdout)["status"] == "succeeded"

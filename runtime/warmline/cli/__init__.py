@@ -34,8 +34,9 @@ COMMANDS = {
     "call": "tools",
     "results": "results",
     "run": "run",
-    "mcp": "mcp",
     "runs": "runs",
+    "sessions": "sessions",
+    "mcp": "mcp",
 }
 
 

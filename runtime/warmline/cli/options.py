@@ -41,7 +41,7 @@ class Scope:
         named = [*flags, *(str(word) for pair in given.items() if pair[1] is not None for word in pair)]
         dashed = any(argument.startswith("-") for argument in arguments)
         words = [*named, "--", *arguments] if dashed else [*arguments, *named]
-        return f"warmline {name} {shlex.join(words)}"
+        return f"warmline {name} {shlex.join(words)}".rstrip()
 
 
 def duration(ctx: click.Context, param: click.Parameter, text: str | None) -> float | None:

@@ -8,6 +8,7 @@ import re
 import shutil
 import sys
 from collections.abc import Sequence
+from datetime import datetime
 from typing import TextIO
 
 from warmline.values import Json
@@ -80,6 +81,11 @@ def table(rows: Sequence[Sequence[str]]) -> None:
 def count(number: int, noun: str) -> str:
     """`1 call`, `1,200 calls`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def moment(seconds: float) -> str:
+    """A Unix time as the local date and time."""
+    return datetime.fromtimestamp(seconds).strftime("%Y-%m-%d %H:%M:%S")
 
 
 def duration(seconds: float) -> str:

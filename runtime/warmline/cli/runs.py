@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from datetime import datetime
-from functools import wraps
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import click
 
-from warmline import Client, connect, values
-from warmline.cli import advice, options, output, report
+from warmline import values
+from warmline.cli import advice, groups, output, report
 from warmline.cli.drive import drive, located
+from warmline.cli.groups import scoped
 from warmline.cli.options import Scope
 from warmline.client.request import given
 from warmline.config.documents import read_document
@@ -22,45 +20,32 @@ from warmline.values import Json, Object
 
 _STATUSES = ("running", "succeeded", "failed", "cancelled", "rolled_back", "needs_attention")
 
-
-def _scoped(command: Callable[..., None]) -> Callable[..., None]:
-    """Pass the command a `Scope`, whose options may come after `runs` or after the subcommand."""
-
-    @options.config
-    @options.namespace
-    @options.json
-    @wraps(command)
-    def scoped(config: Path | None, namespace: str | None, as_json: bool, **rest: Any) -> None:
-        context = click.get_current_context()
-        outer = context.find_object(Scope) or Scope(None, None, False)
-        namespace = outer.namespace if namespace is None else namespace
-        context.obj = Scope(config or outer.config, namespace, as_json or outer.as_json)
-        command(context.obj, **rest)
-
-    return scoped
-
-
-def _connect(scope: Scope) -> Client:
-    return connect(config=scope.config, namespace=scope.namespace)
+_status = click.option(
+    "--status", type=click.Choice(_STATUSES), metavar="STATUS", help="List only runs with this status."
+)
 
 
 @click.group(invoke_without_command=True)
-@click.option(
-    "--status", type=click.Choice(_STATUSES), metavar="STATUS", help="List only runs with this status."
-)
-@click.option(
-    "-n", "--limit", type=click.IntRange(min=1), default=20, metavar="N", help="How many. Default: 20."
-)
-@_scoped
+@_status
+@groups.limit
+@scoped
 def runs(scope: Scope, status: str | None, limit: int) -> None:
     """List the runs, newest first, or show and mend one."""
-    if click.get_current_context().invoked_subcommand:
-        return
-    with _connect(scope) as client:
-        page = client.request("runs.list", given(status=status, limit=limit))
-        while "next" in page and (room := limit - len(page["runs"])):
-            more = client.request("runs.list", given(status=status, limit=room, offset=page["next"]))
-            page = more | {"runs": page["runs"] + more["runs"]}
+    if not click.get_current_context().invoked_subcommand:
+        _list(scope, status, limit)
+
+
+@runs.command("list")
+@_status
+@groups.limit
+@scoped
+def list_(scope: Scope, status: str | None, limit: int) -> None:
+    """List the runs, newest first. This is the default."""
+    _list(scope, groups.either("status", status), groups.either("limit", limit))
+
+
+def _list(scope: Scope, status: str | None, limit: int) -> None:
+    page = groups.first(scope, "runs", given(status=status), limit)
     if scope.as_json:
         output.data(page)
     else:
@@ -80,7 +65,7 @@ def _tabulate(page: Object, scope: Scope) -> None:
 
 
 def _row(run: Object) -> list[str]:
-    started = datetime.fromtimestamp(run["started"]).strftime("%Y-%m-%d %H:%M:%S")
+    started = output.moment(run["started"])
     took = output.duration(run["ended"] - run["started"]) if "ended" in run else ""
     return [
         run["run"],
@@ -93,10 +78,10 @@ def _row(run: Object) -> list[str]:
 
 @runs.command()
 @click.argument("run")
-@_scoped
+@scoped
 def show(scope: Scope, run: str) -> None:
     """Show a run, and what to do about it."""
-    with _connect(scope) as client:
+    with groups.connect(scope) as client:
         report.describe(client.request("runs.get", {"run": run}), scope)
 
 
@@ -105,7 +90,7 @@ def show(scope: Scope, run: str) -> None:
 @click.option("--steps", type=click.Path(path_type=Path), metavar="FILE", help="Steps to replace or add.")
 @click.option("--redo", multiple=True, metavar="STEP", help="Run this step and its descendants again.")
 @click.option("--repeat", multiple=True, metavar="STEP", help="Allow this write to be sent again.")
-@_scoped
+@scoped
 def resume(
     scope: Scope, run: str, steps: Path | None, redo: tuple[str, ...], repeat: tuple[str, ...]
 ) -> None:
@@ -137,14 +122,14 @@ def _json(ctx: click.Context, param: click.Parameter, text: str | None) -> Json:
 @click.argument("status", type=click.Choice(["succeeded", "failed"]))
 @click.option("--value", callback=_json, metavar="JSON", help="The result of a step that succeeded.")
 @click.option("--rollback", is_flag=True, help="Then roll the run back, instead of going on.")
-@_scoped
+@scoped
 def settle(scope: Scope, run: str, step: str, status: str, value: Json, rollback: bool) -> None:
     """Say what became of an unknown step or an undo, and go on.
 
     If the step's undo is unknown, failed or missing, this is about the undo, and the rollback carries
     on: `succeeded` says that the step is undone, and `failed` has the undo tried again.
     """
-    with _connect(scope) as client:
+    with groups.connect(scope) as client:
         steps = dict(advice.calls(client.request("runs.get", {"run": run})))
     about_undo = advice.awaits_undo(steps.get(step, {}))
     if value is not None and (about_undo or status == "failed"):
@@ -158,7 +143,7 @@ def settle(scope: Scope, run: str, step: str, status: str, value: Json, rollback
 @runs.command()
 @click.argument("run")
 @click.option("--to", metavar="STEP", help="Undo only this step's descendants.")
-@_scoped
+@scoped
 def rollback(scope: Scope, run: str, to: str | None) -> None:
     """Undo a run's writes, dependants first."""
     _finish(scope, "runs.rollback", given(run=run, to=to), "rolled_back")
@@ -166,17 +151,17 @@ def rollback(scope: Scope, run: str, to: str | None) -> None:
 
 @runs.command()
 @click.argument("run")
-@_scoped
+@scoped
 def cancel(scope: Scope, run: str) -> None:
     """Stop a run, and wait for the writes already sent."""
-    with _connect(scope) as client:
+    with groups.connect(scope) as client:
         ended = client.request("runs.cancel", {"run": run})
     report.show(ended, scope)
     sys.exit(1 if ended["status"] in ("running", "needs_attention") else 0)
 
 
 def _finish(scope: Scope, method: str, params: Object, goal: str) -> NoReturn:
-    with _connect(scope) as client:
+    with groups.connect(scope) as client:
         ended = drive(client, scope, method, params)
     report.show(ended, scope)
     sys.exit(0 if ended["status"] == goal else 1)

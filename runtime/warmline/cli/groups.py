@@ -1,0 +1,65 @@
+"""What `runs` and `sessions` share: options on either side of the subcommand, and a list by default."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import click
+from click.core import ParameterSource
+
+import warmline
+from warmline.cli import options
+from warmline.cli.options import Scope
+from warmline.values import Object
+
+T = TypeVar("T")
+
+_PAGE = 1000
+
+limit = click.option(
+    "-n", "--limit", type=click.IntRange(min=1), default=20, metavar="N", help="How many. Default: 20."
+)
+
+
+def scoped(command: Callable[..., None]) -> Callable[..., None]:
+    """Pass the command a `Scope`, whose options may come after the group's name or after the subcommand."""
+
+    @options.config
+    @options.namespace
+    @options.json
+    @wraps(command)
+    def with_scope(config: Path | None, namespace: str | None, as_json: bool, **rest: Any) -> None:
+        context = click.get_current_context()
+        outer = context.find_object(Scope) or Scope(None, None, False)
+        namespace = outer.namespace if namespace is None else namespace
+        context.obj = Scope(config or outer.config, namespace, as_json or outer.as_json)
+        command(context.obj, **rest)
+
+    return with_scope
+
+
+def either(name: str, value: T) -> T:
+    """The value of a subcommand's option or, if it was not given there, the group's."""
+    context = click.get_current_context()
+    if context.parent and context.get_parameter_source(name) is ParameterSource.DEFAULT:
+        return cast("T", context.parent.params[name])
+    return value
+
+
+def connect(scope: Scope) -> warmline.Client:
+    return warmline.connect(config=scope.config, namespace=scope.namespace)
+
+
+def first(scope: Scope, things: str, params: Object, limit: int) -> Object:
+    """The first `limit` runs or sessions as one page, which has `next` if there are more."""
+    page: Object = {things: [], "next": 0}
+    with connect(scope) as client:
+        while "next" in page and (room := limit - len(page[things])):
+            more = client.request(
+                f"{things}.list", params | {"limit": min(room, _PAGE), "offset": page["next"]}
+            )
+            page = more | {things: page[things] + more[things]}
+    return page

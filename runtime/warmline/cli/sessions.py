@@ -1,0 +1,183 @@
+"""`warmline sessions`: list sessions, read one, and ask why a model did not know something."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from warmline import Client
+from warmline.cli import groups, output, transcript
+from warmline.cli.groups import scoped
+from warmline.cli.options import Scope
+from warmline.client.request import given
+from warmline.errors import NotFound
+from warmline.values import Object
+
+# Each verdict in plain words, and what to do about it.
+_VERDICTS = {
+    "present": (
+        "The model saw it.",
+        "If it still answered wrongly, the cause is in the prompt or the model. Read what it saw:",
+    ),
+    "never_written": (
+        "It is in no message, state or transient text of this session.",
+        "Append it or set it as state. Only these exact words were sought: try fewer, or read the history:",
+    ),
+    "transient_only": (
+        "It was given as transient text for another call, and never stored.",
+        "To keep it, append it or set it as state. The history holds what was stored:",
+    ),
+    "not_retrieved": (
+        "It is stored, but the model did not see it.",
+        "To have it always shown, set it as state that is pinned and not hidden. Read what the model saw:",
+    ),
+    "stale": (
+        "It was in the state once, but has expired or was replaced or deleted.",
+        "If it still holds, set it again, with a longer ttl or none. Read what the model saw in its place:",
+    ),
+}
+
+
+@click.group(invoke_without_command=True)
+@groups.limit
+@scoped
+def sessions(scope: Scope, limit: int) -> None:
+    """List the sessions, or read, explain, compact or delete one."""
+    if not click.get_current_context().invoked_subcommand:
+        _list(scope, limit)
+
+
+@sessions.command("list")
+@groups.limit
+@scoped
+def list_(scope: Scope, limit: int) -> None:
+    """List the sessions, the last used first. This is the default."""
+    _list(scope, groups.either("limit", limit))
+
+
+def _list(scope: Scope, limit: int) -> None:
+    page = groups.first(scope, "sessions", {}, limit)
+    if scope.as_json:
+        output.data(page)
+    elif not page["sessions"]:
+        output.note("No sessions.")
+    else:
+        output.table(
+            [["SESSION", "MESSAGES", "TOKENS", "UNANSWERED", "UPDATED"], *map(_row, page["sessions"])]
+        )
+        sys.stdout.flush()
+        if "next" in page:
+            output.note("There are older sessions. Raise --limit to see them.")
+
+
+def _row(session: Object) -> list[str]:
+    counts = (f"{session[name]:,}" for name in ("length", "tokens", "pending"))
+    return [session["session"], *counts, output.moment(session["updated"])]
+
+
+@sessions.command()
+@click.argument("name")
+@click.option("--seen", is_flag=True, help="Show what the model last saw instead, with tokens by tier.")
+@click.option("--assembly", metavar="ID", help="As --seen, for this assembly.")
+@click.option("--full", is_flag=True, help="Do not shorten tools' arguments and results.")
+@scoped
+def show(scope: Scope, name: str, seen: bool, assembly: str | None, full: bool) -> None:
+    """Show a session's history, or what the model saw of it."""
+    with groups.connect(scope) as client:
+        if seen or assembly:
+            _show_seen(client, scope, name, assembly)
+        else:
+            _show_history(client, scope, name, full)
+
+
+def _show_history(client: Client, scope: Scope, name: str, full: bool) -> None:
+    history = client.session(name).history()
+    if not history.messages:
+        _assembly_of(client, name, None)
+    if scope.as_json:
+        output.data({"messages": history.messages} | given(left_out=history.left_out or None))
+        return
+    transcript.show_messages("openai", None, history.messages, full=full)
+    sys.stdout.flush()
+    if not history.messages:
+        output.note("No messages.")
+    if kinds := sorted({block["kind"] for block in history.left_out}):
+        output.note(f"Not shown: {output.count(len(history.left_out), 'block')} ({', '.join(kinds)}).")
+
+
+def _show_seen(client: Client, scope: Scope, name: str, assembly: str | None) -> None:
+    assembly = _assembly_of(client, name, assembly)
+    if assembly is None:
+        raise NotFound(f"Session '{name}' has no assembly on record: none was made, or the last has expired.")
+    seen = client.request("context.get", {"assembly": assembly})
+    if scope.as_json:
+        output.data(seen)
+    else:
+        transcript.show_assembly(seen)
+
+
+def _assembly_of(client: Client, name: str, assembly: str | None) -> str | None:
+    """That assembly or the last. Raises `NotFound` if there is no such session, or it is another's."""
+    # Any explanation names its assembly, and the search for so common a text ends at once.
+    return client.session(name).explain("e", assembly=assembly).assembly
+
+
+@sessions.command()
+@click.argument("name")
+@click.argument("text")
+@click.option("--assembly", metavar="ID", help="The assembly to ask about. Default: the last.")
+@scoped
+def explain(scope: Scope, name: str, text: str, assembly: str | None) -> None:
+    """Say whether the model saw TEXT, and if not, why not.
+
+    TEXT is looked for word for word, whatever its case and spacing.
+    """
+    if not text.strip():
+        raise click.UsageError("TEXT is empty. Give the words to look for.")
+    with groups.connect(scope) as client:
+        answer = client.request("context.explain", given(session=name, text=text, assembly=assembly))
+    if scope.as_json:
+        output.data(answer)
+        return
+    meaning, advice = _VERDICTS.get(answer["verdict"], ("", "Read the session:"))
+    output.say(f"{answer['verdict']}: {meaning}\n")
+    for evidence in answer["evidence"]:
+        output.say(output.one_line(f"{evidence['element']} ({evidence['tier']}): {evidence['reason']}"))
+        output.say(f'  "{output.one_line(evidence["excerpt"])}"\n' if "excerpt" in evidence else "")
+    about_assembly = "assembly" in answer and answer["verdict"] not in ("never_written", "transient_only")
+    flags = ["--assembly", answer["assembly"]] if about_assembly else []
+    output.say(f"{advice}\n  {scope.command('sessions show', name, flags=flags)}")
+
+
+@sessions.command()
+@click.argument("name")
+@scoped
+def compact(scope: Scope, name: str) -> None:
+    """Summarise a session's finished milestones now. The originals stay."""
+    with groups.connect(scope) as client:
+        done = client.request("sessions.compact", {"session": name})
+    if scope.as_json:
+        output.data(done)
+    elif done["after"] == done["before"]:
+        output.say(f"Nothing to compact: the view stays at {output.count(done['after'], 'token')}.")
+    else:
+        milestones = output.count(len(done["milestones"]), "milestone")
+        output.say(f"The view went from {done['before']:,} to {done['after']:,} tokens, with {milestones}.")
+    if "warning" in done:
+        output.note(f"Warning: {done['warning']['message']}")
+
+
+@sessions.command()
+@click.argument("name")
+@scoped
+def delete(scope: Scope, name: str) -> None:
+    """Erase a session's messages, state and assemblies. Its forks stay."""
+    with groups.connect(scope) as client:
+        deleted = client.session(name).delete()
+    if not deleted:
+        raise NotFound(f"There is no session '{name}'. To list them: {scope.command('sessions')}")
+    if scope.as_json:
+        output.data({"deleted": True})
+    else:
+        output.say(f"Deleted session '{name}'.")
