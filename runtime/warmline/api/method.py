@@ -16,6 +16,7 @@ from warmline import values
 from warmline.api.tokens import Tokens
 from warmline.caller import Caller
 from warmline.config.settings import Config
+from warmline.context.parts import Context
 from warmline.dispatch.dispatcher import Dispatcher
 from warmline.dispatch.finder import Finder
 from warmline.dispatch.keys import Keys
@@ -24,6 +25,8 @@ from warmline.plans.runs import Runs
 from warmline.redaction import Secrets
 from warmline.results.handles import Results
 from warmline.rpc.peer import Id
+from warmline.sessions.catalog import Sessions
+from warmline.sessions.state import State
 from warmline.store.base import Store
 from warmline.values import Json, Object
 
@@ -63,6 +66,9 @@ class Services:
     runs: Runs
     finder: Finder
     tokens: Tokens
+    sessions: Sessions
+    state: State
+    context: Context
     reload: Callable[[], Awaitable[Object]]
     instance: str
     started: float

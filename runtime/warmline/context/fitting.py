@@ -24,7 +24,7 @@ _TIGHT = 800
 """Room, beyond what must stay, that is too little to leave any of it unused."""
 _SLACK = 0.45
 """The share of all further room that is left for turns to come."""
-_RECORD_SHARE = 0.4
+_RECORD_SHARE = 0.5
 """Of the room, for summaries and earlier instructions. The recent turns get the rest."""
 _TIGHT_RECORD_SHARE = 0.7
 _RECORD_FLOOR = 700

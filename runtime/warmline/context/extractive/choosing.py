@@ -79,13 +79,15 @@ class Queue:
     def _staleness(self, note: Note, fact: Fact) -> float:
         """How much later a fact goes because the reader already has it."""
         text = fact.value or fact.key
-        if " " in text and len(text) > 20 and text in self._said and note.kind != "error":
+        if note.kind == "error" and fact.anchor and fact.parent == BODY:
+            return 0  # The same error from another call is news.
+        if " " in text and len(text) > 20 and text in self._said:
             return _WORTHLESS
         if fact.rank == prose.RULE:
             return 0
         codes = prose.codes(text)
         if codes and self._known.issuperset(codes):
-            return 0 if note.kind == "error" else _REPEATED if note.kind == "assistant" else _MENTIONED
+            return _REPEATED if note.kind == "assistant" else _MENTIONED
         return 0.8 * ((fact.key, fact.value) in self._fields)
 
     def _take(self, n: int, at: int) -> int:

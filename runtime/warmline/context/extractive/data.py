@@ -53,6 +53,9 @@ def facts_of(args: Json, output: Json, most: int) -> list[Fact]:
         tree.add_text(output)
     elif output in ([], {}):
         tree.facts.append(Fact("", as_text(output), 2.0, anchor=True))
+    elif isinstance(output, list):
+        tree.facts.append(Fact("", "", salience.NOISE, members=len(output)))
+        tree.add_members(output, "", len(tree.facts) - 1, 0, 0)
     elif output is not None:
         tree.add_members(output, "", BODY, 0, 0)
     return tree.facts
@@ -70,7 +73,7 @@ class _Tree:
         naming = 0
         for at, fact in enumerate(self.facts):
             if _TOKEN.fullmatch(fact.value):
-                is_short, rank = True, min(fact.rank, 1.6)
+                is_short, rank = True, min(fact.rank, 1.2)
             else:
                 # The model's own prose is worth its start, and little more.
                 is_short = 0 < len(fact.value) <= 40

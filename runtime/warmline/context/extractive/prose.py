@@ -19,6 +19,7 @@ _CODE = re.compile(
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\dT")
 _DECORATION = re.compile(r"\*\*|^#{1,6} |^[-*•] ")
 _DIGITS = re.compile(r"\d+")
+_PARTICULAR = re.compile(r"\d|[a-z,] [A-Z][A-Za-z]")
 _RULE = re.compile(
     r"\b(?:always|never|must|from now on|remember|make sure|instead|correction|i meant|no longer|wrong"
     r"|rule|important|under no|avoid|only use|use only|whenever|every time|each time|going forward"
@@ -92,12 +93,12 @@ def rank_request(sentence: str) -> float:
         return 0.5
     if _COURTESY.match(sentence) and len(sentence) < 60:
         return 6.0
-    return 1.8 if _DIGITS.search(sentence) else 2.0
+    return 1.5 if _PARTICULAR.search(sentence) else 2.0
 
 
 def rank_reply(sentence: str) -> float:
     if codes(sentence):
-        return 2.2
+        return 3.5 if sentence.endswith(":") else 2.2
     if sentence.endswith((":", "?")) or _QUESTION.search(sentence):
         return 6.0  # It says little without what followed it.
     if _COURTESY.match(sentence) or _NARRATION.search(sentence):

@@ -1,0 +1,64 @@
+"""Methods about what a model sees."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from warmline.api.method import Client, Limit, Name, Offset, Params
+from warmline.api.sessions import NamedSession
+from warmline.context.assembler import Order
+from warmline.sessions.message import Format
+from warmline.values import Object
+
+Source = Literal["explicit", "inferred", "unverified"]
+
+
+class Assemble(NamedSession):
+    budget: Limit | None = None
+    reserve: Offset = 0
+    format: Format = "openai"
+    tools: tuple[str, ...] | None = None
+    transient: tuple[str, ...] = ()
+    sources: tuple[Source, ...] = ("explicit", "inferred")
+
+
+async def assemble(client: Client, params: Assemble) -> Object:
+    """A request in the provider's shape, within `budget` less `reserve`, or `cannot_fit`."""
+    session = await client.services.sessions.open(client.caller, params.session)
+    order = Order(
+        params.budget, params.reserve, params.format, params.tools, params.transient, params.sources
+    )
+    return await client.services.context.assembler.assemble(client.caller, session, order)
+
+
+class GetAssembly(Params):
+    assembly: Name
+
+
+async def get_assembly(client: Client, params: GetAssembly) -> Object:
+    """What the model saw, transient text too, beside the state as it then stood."""
+    session, recipe, pieces = await client.services.context.assembler.get(client.caller, params.assembly)
+    return await asyncio.to_thread(recipe.cook, pieces) | {
+        "assembly": params.assembly,
+        "session": session.partition.name,
+        "at": recipe.at,
+        "format": recipe.format,
+        "transient": [line.text for line in recipe.lines if line.lifetime == "call"],
+        "state": recipe.state,
+    }
+
+
+class Explain(NamedSession):
+    text: Annotated[str, Meta(pattern=r"\S", max_length=10_000)]
+    assembly: Name | None = None
+
+
+async def explain(client: Client, params: Explain) -> Object:
+    """Whether the model saw this text in an assembly, by default the last, and if not, why not."""
+    session = await client.services.sessions.require(client.caller, params.session)
+    return await client.services.context.explainer.explain(
+        client.caller, session, params.text, params.assembly
+    )

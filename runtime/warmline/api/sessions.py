@@ -1,0 +1,142 @@
+"""Methods about a session's history."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from warmline import values
+from warmline.api.method import Client, Limit, Name, Offset, Params
+from warmline.effort import aside
+from warmline.errors import InvalidRequest
+from warmline.paths import Path
+from warmline.sessions import formats
+from warmline.sessions.history import Addition, parse
+from warmline.sessions.message import Format
+from warmline.sessions.records import Stored
+from warmline.values import Json, Object
+
+
+class NamedSession(Params):
+    session: Name
+
+
+class Append(NamedSession):
+    messages: list[Any]
+    format: Format = "openai"
+    system: Any = None
+    window: Limit | None = None
+    key: Name | None = None
+    if_length: Offset | None = None
+
+
+async def append(client: Client, params: Append) -> Object:
+    """Append messages, all or none, and answer once they are durable. The same `key` appends once.
+
+    `system` replaces the session's earlier one, and `window` its window.
+    """
+    messages = await aside(values.is_large(params.messages), parse, params.format, params.messages)
+    system = None if params.system is None else _system(params.format, params.system)
+    session = await client.services.sessions.open(client.caller, params.session)
+    addition = Addition(messages, system, params.window, params.key, params.if_length)
+    return {"length": await client.services.context.history.append(session, addition)}
+
+
+def _system(format: Format, raw: Json) -> Stored:
+    try:
+        return Stored(format, raw, formats.parse_system(format, raw).tokens)
+    except InvalidRequest as error:
+        raise InvalidRequest(f"system: {error.message} Nothing was appended.") from error
+
+
+class RunTools(NamedSession):
+    max_tokens: Limit | None = None
+    key: Name | None = None
+
+
+async def run_tools(client: Client, params: RunTools) -> Object:
+    """Run the model's unanswered tool calls, and append each result or error once, even across a crash.
+
+    `max_tokens` bounds each result. The same `key` as in the last request gives that request's results.
+    """
+    session = await client.services.sessions.open(client.caller, params.session)
+    answering = client.services.context.answering
+    return {"results": await answering.run_tools(client.caller, session, params.max_tokens, params.key)}
+
+
+class ReadHistory(NamedSession):
+    format: Format = "openai"
+    offset: Offset = 0
+    limit: Limit | None = None
+
+
+async def read_history(client: Client, params: ReadHistory) -> Object:
+    """The original messages, whatever is compacted. `left_out` lists blocks that `format` cannot hold."""
+    session = await client.services.sessions.find(client.caller, params.session)
+    if session is None:
+        return {"messages": []}
+    return await client.services.context.history.page(session, params.format, params.offset, params.limit)
+
+
+class Prune(NamedSession):
+    call_id: str
+    select: str
+
+
+async def prune(client: Client, params: Prune) -> Object:
+    """From now on, show only that part of the call's latest result, and its handle."""
+    select = Path.parse(params.select)
+    session = await client.services.sessions.require(client.caller, params.session)
+    value, handle = await client.services.context.scenes.prune(session, params.call_id, select)
+    return {"value": value, "handle": handle}
+
+
+async def compact(client: Client, params: NamedSession) -> Object:
+    """Summarise the finished milestones now. Past the watermark this happens by itself."""
+    session = await client.services.sessions.require(client.caller, params.session)
+    return await client.services.context.compactor.compact(session, force=True)
+
+
+class MakeCheckpoint(NamedSession):
+    name: Name
+
+
+async def checkpoint(client: Client, params: MakeCheckpoint) -> Object:
+    """Name the history and the session's state as they are now, for `sessions.fork`."""
+    session = await client.services.sessions.open(client.caller, params.session)
+    return {"length": await client.services.context.forks.checkpoint(session, params.name)}
+
+
+class Fork(NamedSession):
+    into: Name
+    at: Name | Offset | None = None
+
+
+async def fork(client: Client, params: Fork) -> Object:
+    """Copy a session into a new one: as it is, as it was at a checkpoint, or its first `at` messages."""
+    context = client.services.context
+    session = await client.services.sessions.require(client.caller, params.session)
+    made, head = await context.forks.fork(session, params.into, params.at)
+    context.compactor.notice(made, head)
+    return {"length": head.length}
+
+
+class ListSessions(Params):
+    offset: Offset = 0
+    limit: Annotated[int, Meta(ge=1, le=10_000)] = 100
+
+
+async def list_sessions(client: Client, params: ListSessions) -> Object:
+    """The namespace's sessions, the last appended to first."""
+    return await client.services.sessions.summaries(client.caller, params.offset, params.limit)
+
+
+async def delete(client: Client, params: NamedSession) -> Object:
+    """Erase the session's messages and all that was derived from them. Its forks stand alone."""
+    sessions = client.services.sessions
+    session = await sessions.find(client.caller, params.session)
+    if session:
+        await client.services.context.answering.forget(session)
+        await sessions.delete(session)
+    return {"deleted": session is not None}
