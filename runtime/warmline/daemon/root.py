@@ -14,7 +14,8 @@ from warmline.api.method import Services
 from warmline.api.own_tools import SERVER, own_tools
 from warmline.api.tokens import Tokens
 from warmline.config.load import load
-from warmline.config.settings import Config
+from warmline.config.settings import Config, Settings
+from warmline.context.parts import Context
 from warmline.daemon import upkeep
 from warmline.daemon.log import Log
 from warmline.dispatch.archive import Archive
@@ -30,6 +31,8 @@ from warmline.listeners.unix import UnixListener
 from warmline.plans.runs import Runs
 from warmline.redaction import Secrets
 from warmline.results.handles import Results
+from warmline.sessions.catalog import Sessions
+from warmline.sessions.state import State
 from warmline.store.base import Store
 from warmline.upstream.carriers import Surroundings
 from warmline.upstream.children import Children
@@ -55,14 +58,18 @@ class Daemon:
         archive, results = Archive(store), Results(store)
         self._registry = Registry(self._surroundings, memo, archive, settings.state_dir)
         dispatcher = Dispatcher(self._registry, memo, archive, settings.memo.quarantine)
+        keys, sessions, state = Keys(dispatcher, store, results), Sessions(store, results), State(store)
         self._services: Services = Services(
             config=config,
             secrets=secrets,
             dispatcher=dispatcher,
             store=store,
             results=results,
-            keys=Keys(dispatcher, store, results),
-            runs=Runs(dispatcher, store, results, lambda: self._services.config.settings),
+            keys=keys,
+            runs=Runs(dispatcher, store, results, self._settings),
+            sessions=sessions,
+            state=state,
+            context=Context(sessions, state, dispatcher, keys, self._settings),
             finder=Finder(self._registry),
             tokens=Tokens(),
             reload=self.reload,
@@ -131,6 +138,8 @@ class Daemon:
         await self._registry.close()
         await asyncio.wait([drained, hurried], timeout=5)
         self._services.keys.tasks.cancel()
+        self._services.context.compactor.tasks.cancel()
+        await self._services.state.close()
         await self._chores.wait()
         await self._listener.close()
         if self._http:
@@ -138,6 +147,9 @@ class Daemon:
         self._services.finder.close()
         await asyncio.to_thread(self._children.sweep)
         _log.info("stopped")
+
+    def _settings(self) -> Settings:
+        return self._services.config.settings
 
     def _apply(self, config: Config) -> Object:
         settings, services = config.settings, self._services

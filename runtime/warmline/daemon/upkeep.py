@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 import structlog
 
 from warmline.api.method import Services
+from warmline.context import assemblies
 from warmline.dispatch import archive, keys
 from warmline.errors import WarmlineError
 from warmline.plans import run
@@ -39,7 +40,7 @@ async def keep_up(services: Services) -> None:
         if now - recovered >= _RECOVER_EVERY:
             recovered = now
             await recover(services)
-        if now - swept >= min(retention.runs / 10, retention.results / 10, 600):
+        if now - swept >= min(retention.runs / 10, retention.results / 10, retention.assemblies / 10, 600):
             swept = now
             try:
                 await _sweep(services)
@@ -55,6 +56,8 @@ async def _sweep(services: Services) -> None:
     dropped += await _expire(services, keys.KIND, runs, services.keys.expire)
     dropped += await _expire(services, handles.KIND, results, services.results.expire)
     dropped += await _expire(services, archive.RESULTS, results, services.dispatcher.archive.expire)
+    shown = now - retention.assemblies
+    dropped += await _expire(services, assemblies.KIND, shown, services.context.assemblies.expire)
     if dropped:
         await services.store.purge()
         _log.info("retention applied", dropped=dropped)

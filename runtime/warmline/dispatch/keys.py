@@ -55,14 +55,19 @@ class Keys:
         self._results = results
         self._attempts: dict[Partition, _Attempt] = {}
 
-    async def call(self, call: Call, key: str) -> Outcome:
-        """Cancelling this cancels the call only if nobody else waits for it."""
+    async def call(self, call: Call, key: str, holder: Partition | None = None) -> Outcome:
+        """Cancelling this cancels the call only if nobody else waits for it.
+
+        With a `holder`, the key outlasts its retention until it is sealed or the holder is gone.
+        """
         self._dispatcher.registry.check_grant(call.tool, call.caller)
         partition = Partition(KIND, call.caller.namespace, key)
         fingerprint = await aside(values.is_large(call.args), values.digest, [call.tool, call.args])
         attempt = self._attempts.get(partition)
         if attempt is None:
-            attempt = self._attempts[partition] = _Attempt(partition, {"fingerprint": fingerprint})
+            attempt = self._attempts[partition] = _Attempt(
+                partition, {"fingerprint": fingerprint, "holder": holder}
+            )
             attempt.task = self.tasks.spawn(self._settle(attempt, call))
             attempt.task.add_done_callback(lambda _: self._attempts.pop(partition))
         _compare(attempt.head, fingerprint, key)
@@ -79,6 +84,21 @@ class Keys:
         finally:
             attempt.waiters -= 1
 
+    async def seal(self, namespace: str, key: str) -> None:
+        """Erase an outcome that is now kept elsewhere. The key stays used."""
+        partition = Partition(KIND, namespace, key)
+        [record] = await self._store.get(partition, ["head"])
+        if record is None:
+            return
+        head = values.decode(record.value)
+        used = {
+            "fingerprint": head["fingerprint"],
+            "error": Conflict("This call is already answered.").brief(),
+        }
+        await self._store.commit(Commit(partition, {"head": values.encode(used)}, durable=False))
+        if "handle" in head:
+            await self._results.disown(namespace, head["handle"], partition)
+
     async def recover(self) -> None:
         """Keep the memo wary of the writes that a dead daemon had in flight."""
         for partition in await self._store.orphans(KIND):
@@ -91,6 +111,9 @@ class Keys:
                 await self._release(attempt)
 
     async def expire(self, entry: Entry) -> bool:
+        holder = values.decode(entry.head.value).get("holder") if entry.head else None
+        if holder and (await self._store.get(Partition(*holder), ["head"]))[0]:
+            return False
         with suppress(Leased, CheckFailed):
             unchanged = {"head": entry.head.version if entry.head else 0}
             await self._store.commit(Commit(entry.partition, drop=True, claim=True, versions=unchanged))

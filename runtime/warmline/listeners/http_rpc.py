@@ -10,6 +10,7 @@ from aiohttp import WSMsgType, web
 
 from warmline.api.desk import Desk
 from warmline.caller import Caller
+from warmline.config.settings import Limits
 from warmline.effort import aside
 from warmline.errors import InvalidRequest, TooLarge, Unavailable, WarmlineError
 from warmline.listeners.conversation import Conversation
@@ -17,7 +18,7 @@ from warmline.listeners.http_body import read_message
 from warmline.rpc.codec import JSON, MSGPACK, Codec
 from warmline.rpc.framing import EDGE
 from warmline.rpc.peer import Peer
-from warmline.rpc.wire import STALL, WINDOW
+from warmline.rpc.wire import SLACK, STALL, WINDOW
 from warmline.values import LARGE, Object
 
 _GONE = Unavailable("The connection closed.")
@@ -57,11 +58,11 @@ class RpcEndpoint:
 
     async def converse(self, request: web.BaseRequest, caller: Caller) -> web.StreamResponse:
         limits = self._desk.services.config.settings.limits
-        response = web.WebSocketResponse(max_msg_size=limits.message + 1, compress=False)
+        response = web.WebSocketResponse(max_msg_size=limits.message + SLACK, compress=False, timeout=0.2)
         if not response.can_prepare(request):
             return refusal(426, InvalidRequest("Open a WebSocket here."), {"Upgrade": "websocket"})
         await response.prepare(request)
-        self._open.add(socket := _Socket(response, Conversation(self._desk, caller).peer, limits.depth))
+        self._open.add(socket := _Socket(response, Conversation(self._desk, caller).peer, limits))
         try:
             await socket.run()
         finally:
@@ -89,10 +90,10 @@ class _Reply:
 class _Socket:
     """A WebSocket as a channel: JSON in text messages, or msgpack in binary ones, as the client sends."""
 
-    def __init__(self, socket: web.WebSocketResponse, peer: Peer, depth: int) -> None:
+    def __init__(self, socket: web.WebSocketResponse, peer: Peer, limits: Limits) -> None:
         self._socket = socket
         self._peer = peer
-        self._depth = depth
+        self._limits = limits
         self._codec = JSON
         self._outbox: deque[Object] = deque()
         self._mail, self._room = asyncio.Event(), asyncio.Event()
@@ -128,7 +129,9 @@ class _Socket:
             codec = self._codec = MSGPACK if frame.type is WSMsgType.BINARY else JSON
             data = frame.data if codec.binary else frame.data.encode()
             try:
-                self._peer.receive(await aside(len(data) > LARGE, codec.decode, data, self._depth))
+                if len(data) > self._limits.message:
+                    raise TooLarge("The message is over limits.message. Make it smaller, or raise that.")
+                self._peer.receive(await aside(len(data) > LARGE, codec.decode, data, self._limits.depth))
             except WarmlineError as error:
                 self._peer.reject(error, codec.salvage(data, data), data[:EDGE])
 

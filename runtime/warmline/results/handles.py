@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 import time
 from base64 import b32encode
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from hashlib import blake2b
 
@@ -23,10 +24,14 @@ _HOLD = "hold/"
 
 
 class Results:
-    """A result's partition has `head` and `value`, written once; `used`, written by each use; and holds."""
+    """A result's partition has `head` and `value`, written once; `used`, written by each use; holds;
+    and `loose` if its handle was given out with no holder.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self.resolvers: list[Callable[[str, str], Awaitable[tuple[Json] | None]]] = []
+        """For handles of other forms. Given a namespace and a handle, each gives `(value,)` or None."""
 
     async def put(self, namespace: str, value: Json, holder: Partition | None = None) -> str:
         """Store the value durably, or renew it. It is kept at least as long as the `holder` exists."""
@@ -39,6 +44,9 @@ class Results:
 
     async def get(self, namespace: str, handle: str) -> Json:
         """Raises `NotFound`."""
+        for resolve in self.resolvers:
+            if found := await resolve(namespace, handle):
+                return found[0]
         [record] = await self._store.get(Partition(KIND, namespace, handle), ["value"])
         if record is None:
             raise _missing(namespace, handle)
@@ -47,12 +55,25 @@ class Results:
     async def hold(self, namespace: str, handle: str, holder: Partition) -> None:
         """Keep the result as long as the holder exists. Raises `NotFound`."""
         if not await self._renew(Partition(KIND, namespace, handle), holder):
-            raise _missing(namespace, handle)
+            await self.get(namespace, handle)  # One of another form lasts as long as what it leads into.
+
+    async def disown(self, namespace: str, handle: str, holder: Partition) -> None:
+        """Give up a hold, and erase the result now if nobody else was ever given it."""
+        partition = Partition(KIND, namespace, handle)
+        used, loose = await self._store.get(partition, ["used", "loose"])
+        if used is None:
+            return
+        own = _HOLD + values.digest(holder)
+        alone = loose is None and set(await self._store.scan(partition, _HOLD)) <= {own}
+        with suppress(CheckFailed):
+            await self._store.commit(
+                Commit(partition, deletes=[own], drop=alone, versions={"used": used.version})
+            )
 
     async def expire(self, entry: Entry) -> bool:
         """Drop a result that is past its retention, unless it is held or has just been used.
 
-        A hold is never released: it lapses with its holder, so a crash cannot leave one behind.
+        A hold need not be released: it lapses with its holder, so a crash cannot leave one behind.
         """
         partition = entry.partition
         [used] = await self._store.get(partition, ["used"])
@@ -81,7 +102,7 @@ class Results:
 
 
 def _use(holder: Partition | None) -> dict[str, bytes]:
-    hold = {_HOLD + values.digest(holder): values.encode(holder)} if holder else {}
+    hold = {_HOLD + values.digest(holder): values.encode(holder)} if holder else {"loose": b""}
     return {"used": values.encode(time.time()), **hold}
 
 

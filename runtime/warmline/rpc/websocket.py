@@ -21,15 +21,13 @@ from websockets.uri import WebSocketURI
 from warmline.errors import Unavailable
 from warmline.rpc.codec import JSON, MSGPACK
 from warmline.rpc.peer import Peer
-from warmline.rpc.wire import Wire
+from warmline.rpc.wire import SLACK, Wire
 from warmline.values import Object
 
 _BINARY = Subprotocol("mcp.msgpack")
 _SUBPROTOCOLS = [_BINARY, Subprotocol("mcp")]
 _DATA = (Opcode.TEXT, Opcode.BINARY, Opcode.CONT)
 _HANDSHAKE = 30.0
-# WebSocket cannot skip a message. One this far past the limit is still read, so that only its call fails.
-_SLACK = 192 * 1024 * 1024
 
 
 class _WebSocketWire(Wire):
@@ -89,7 +87,7 @@ class ClientWire(_WebSocketWire):
     def __init__(
         self, peer: Peer, uri: WebSocketURI, headers: Mapping[str, str], *, limit: int, depth: int
     ) -> None:
-        self._client = ClientProtocol(uri, subprotocols=_SUBPROTOCOLS, max_size=limit + _SLACK)
+        self._client = ClientProtocol(uri, subprotocols=_SUBPROTOCOLS, max_size=limit + SLACK)
         super().__init__(peer, self._client, limit=limit, depth=depth, serving=False)
         self._headers = headers
         self.opened: asyncio.Future[str | None] = self._loop.create_future()
@@ -133,7 +131,7 @@ class ServerWire(_WebSocketWire):
     ) -> None:
         self._server = ServerProtocol(
             select_subprotocol=lambda _, offered: next((p for p in _SUBPROTOCOLS if p in offered), None),
-            max_size=limit + _SLACK,
+            max_size=limit + SLACK,
         )
         super().__init__(peer, self._server, limit=limit, depth=depth, serving=True)
         self._admit = admit

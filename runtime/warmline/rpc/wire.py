@@ -20,6 +20,8 @@ STALL = 60.0
 """Seconds that a client may read nothing, while replies wait for it, before it is dropped."""
 _SILENCE = 0.25
 """Seconds without a byte after which an oversized frame is refused unfinished: it may be no frame at all."""
+SLACK = 192 * 1024 * 1024
+"""WebSocket cannot skip a message. One this far past the limit is still read, so that only its call fails."""
 _BATCH = 64 * 1024
 
 

@@ -1,0 +1,182 @@
+"""Builds what a model sees in one call, within a budget. It changes no history."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import msgspec
+from msgspec import Struct, structs
+
+from warmline import values
+from warmline.caller import Caller
+from warmline.config.settings import ContextSettings
+from warmline.context import compactor, fitting, tail, view
+from warmline.context.assemblies import Assemblies
+from warmline.context.layout import Layout, Piece
+from warmline.context.recipe import Recipe
+from warmline.context.scene import Outline, Scene, Scenes
+from warmline.context.tail import Line
+from warmline.dispatch import shapes
+from warmline.dispatch.registry import Registry
+from warmline.effort import aside
+from warmline.errors import CannotFit
+from warmline.sessions import records
+from warmline.sessions.catalog import Sessions
+from warmline.sessions.identity import Session
+from warmline.sessions.message import Format
+from warmline.sessions.state import State
+from warmline.text.tokens import estimate_value
+from warmline.values import Object
+
+READ_RESULT = "warmline__read_result"
+OPTIONAL_SHARE = 0.25
+"""Of the room, what unpinned state and recalled memory may take from a history that does not fit."""
+_FIT = "fit"
+_FRESH_REACH = 8
+"""Up to this many times the room, a view is fitted anew from the originals, which loses least."""
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    budget: int | None = None
+    reserve: int = 0
+    format: Format = "openai"
+    tools: tuple[str, ...] | None = None
+    transient: Sequence[str] = ()
+    sources: Sequence[str] = ("explicit", "inferred")
+
+
+class _Fit(Struct, frozen=True):
+    """A layout made for one budget, kept so that later calls have the same prefix."""
+
+    base: int
+    room: int
+    layout: Layout
+
+
+class Assembler:
+    def __init__(
+        self,
+        sessions: Sessions,
+        scenes: Scenes,
+        state: State,
+        assemblies: Assemblies,
+        registry: Registry,
+        settings: Callable[[], ContextSettings],
+    ) -> None:
+        self._sessions = sessions
+        self._scenes = scenes
+        self._state = state
+        self._assemblies = assemblies
+        self._registry = registry
+        self._settings = settings
+
+    async def assemble(self, caller: Caller, session: Session, order: Order) -> Object:
+        """Raises `CannotFit` if what must stay is over the budget."""
+        scene, own, shared, (fit, last) = await asyncio.gather(
+            self._scenes.load(session),
+            self._state.facts(caller.namespace, session),
+            self._state.facts(caller.namespace, None),
+            self._sessions.read(session, _FIT, compactor.LAST),
+        )
+        tools = await self._tools(caller, order, scene)
+        lines = await aside(len(own) + len(shared) > 200, tail.state_lines, own, shared, order.sources)
+        lines += tail.transient_lines(order.transient)
+        draft = Recipe(
+            at=time.time(),
+            format=order.format,
+            length=scene.head.length,
+            tool_tokens=estimate_value(tools) if tools else 0,
+            warning=values.decode(last.value).get("warning") if last else None,
+            system=records.read_stored(scene.system) if scene.system else None,
+            outline=scene.outline,
+            tools=tools,
+            lines=lines,
+            state=[
+                _stood(fact, scope)
+                for scope, facts in (("session", own), ("namespace", shared))
+                for fact in facts
+            ],
+        )
+        budget = (order.budget or scene.head.window or self._settings().window) - order.reserve
+        earlier = msgspec.json.decode(fit.value, type=_Fit) if fit else None
+        recipe, answer, fitted = await asyncio.to_thread(_finish, draft, scene, budget, earlier)
+        puts = {_FIT: values.encode(fitted)} if fitted else {}
+        return {"assembly": await self._assemblies.keep(session, recipe, puts), **answer}
+
+    async def get(self, caller: Caller, assembly: str) -> tuple[Session, Recipe, list[Piece]]:
+        session, recipe = await self._assemblies.get(caller.namespace, assembly)
+        messages = await self._scenes.messages(session, recipe.outline, recipe.length)
+        return session, recipe, await asyncio.to_thread(recipe.pieces, messages, session.uid)
+
+    async def _tools(self, caller: Caller, order: Order, scene: Scene) -> list[Object]:
+        # Bedrock refuses a history with tool blocks unless some tool is offered.
+        if order.tools is None and not (order.format == "bedrock" and scene.head.has_calls):
+            return []
+        globs = order.tools or ()
+        listed = await self._registry.tools(caller) if globs else []
+        chosen = [
+            t
+            for t in listed
+            if t.name != READ_RESULT and (values.matches(t.full_name, globs) or t.name in globs)
+        ]
+        chosen += [tool for tool in self._registry.own if tool.name == READ_RESULT]
+        return [shapes.describe(tool, order.format) for tool in chosen]
+
+
+def _stood(fact: Struct, scope: str) -> Object:
+    return {"scope": scope, **{key: value for key, value in structs.asdict(fact).items() if key != "ended"}}
+
+
+def _finish(
+    draft: Recipe, scene: Scene, budget: int, earlier: _Fit | None
+) -> tuple[Recipe, Object, _Fit | None]:
+    """Share the budget out. Also gives a new fit to keep, if one was made."""
+    required = sum(tail.tokens(tail.choose(draft.lines, 0)).values())
+    fixed = {
+        "the system prompt": draft.system.tokens if draft.system else 0,
+        "the tools": draft.tool_tokens,
+        "pinned state and transient text": required,
+    }
+    room = budget - sum(fixed.values())
+    pieces = view.arrange(scene.outline.layout, scene.messages, scene.session.uid)
+    size = sum(piece.tokens for piece in pieces)
+    lines = tail.choose(draft.lines, max(room - size, int(room * OPTIONAL_SHARE)))
+    try:
+        try:
+            layout, pieces, fitted = _fit(scene, pieces, room + required - _total(lines), earlier)
+        except CannotFit:
+            lines = tail.choose(draft.lines, 0)
+            layout, pieces, fitted = _fit(scene, pieces, room, earlier)
+    except CannotFit as error:
+        parts = "".join(f" {tokens:,} go to {what}." for what, tokens in fixed.items() if tokens)
+        lead = f"The request cannot fit in {budget:,} tokens.{parts}"
+        raise CannotFit(f"{lead} {error.message}", **error.data | {"budget": budget}) from error
+    recipe = structs.replace(draft, outline=Outline(layout, scene.outline.cuts), lines=tail.abridge(lines))
+    return recipe, recipe.cook(pieces), fitted
+
+
+def _total(lines: list[Line]) -> int:
+    return sum(tail.tokens(lines).values())
+
+
+def _fit(
+    scene: Scene, pieces: list[Piece], room: int, earlier: _Fit | None
+) -> tuple[Layout, list[Piece], _Fit | None]:
+    layout, uid, size = scene.outline.layout, scene.session.uid, sum(piece.tokens for piece in pieces)
+    if size <= room:
+        return layout, pieces, None
+    if room <= 0:
+        raise CannotFit("Raise the budget, or unpin some state.")
+    # One made for much less room would waste this one's.
+    if earlier and earlier.base == scene.version and earlier.room >= room * 0.8:
+        pieces = view.arrange(earlier.layout, scene.under(earlier.layout), uid)
+        if sum(piece.tokens for piece in pieces) <= room:
+            return earlier.layout, pieces, None
+        if size > max(room * _FRESH_REACH, 50_000):
+            layout = earlier.layout
+    layout = fitting.fit(layout, scene.under(layout), uid, room)
+    return layout, view.arrange(layout, scene.under(layout), uid), _Fit(scene.version, room, layout)

@@ -1,0 +1,142 @@
+"""Compacts sessions in the background. It changes only how a history is shown, never the history."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+import structlog
+from msgspec import structs
+
+from warmline import values
+from warmline.config.settings import ContextSettings
+from warmline.context import fitting, view
+from warmline.context.layout import Layout, Milestone
+from warmline.context.models import ModelSummarizer
+from warmline.context.scene import RECORD, Outline, Scene, Scenes
+from warmline.effort import Tasks
+from warmline.errors import NotFound, Unavailable, WarmlineError
+from warmline.sessions import records
+from warmline.sessions.catalog import Sessions
+from warmline.sessions.identity import Session
+from warmline.sessions.records import Head
+from warmline.store.base import CheckFailed, Commit
+from warmline.text.tokens import estimate
+from warmline.values import Object
+
+LAST = "compaction"
+"""The record of a session's last compaction: `{saved, tokens, warning?}`."""
+AT_ONCE = 4
+_GROWTH = 0.05
+"""The share of the window by which a view that could not be shrunk must grow before another try."""
+_LEAST_SUMMARY = 200
+
+_log = structlog.get_logger()
+
+
+class Compactor:
+    def __init__(self, sessions: Sessions, scenes: Scenes, settings: Callable[[], ContextSettings]) -> None:
+        self.tasks = Tasks()
+        self._sessions = sessions
+        self._scenes = scenes
+        self._settings = settings
+        self._latest: dict[str, Head] = {}
+        self._room = asyncio.Semaphore(AT_ONCE)
+
+    def notice(self, session: Session, head: Head) -> None:
+        """The history has grown. Compact it if its view has passed the watermark."""
+        if head.tokens >= _GROWTH * self._mark(head):
+            if session.uid not in self._latest:
+                self.tasks.spawn(self._tend(session))
+            self._latest[session.uid] = head
+
+    async def compact(self, session: Session, *, force: bool) -> Object:
+        """Only the prefix that was read is replaced, whatever is appended meanwhile. A delete wins."""
+        async with self._sessions.turn(session, "compact"), self._room:
+            while True:
+                with suppress(CheckFailed):
+                    return await self._compact(await self._scenes.load(session), force)
+
+    def _mark(self, head: Head) -> float:
+        return (head.window or self._settings().window) * self._settings().watermark
+
+    async def _tend(self, session: Session) -> None:
+        seen = None
+        try:
+            while (head := self._latest[session.uid]) is not seen:
+                seen = head
+                if await self._is_due(session, head):
+                    await self.compact(session, force=False)
+        except NotFound:
+            pass  # It was deleted.
+        except WarmlineError as error:
+            _log.warning("cannot compact", session=session.partition.name, error=error.message)
+        finally:
+            del self._latest[session.uid]
+
+    async def _is_due(self, session: Session, head: Head) -> bool:
+        record, system = await self._sessions.read(session, LAST, "system")
+        last = values.decode(record.value) if record else {"saved": 0, "tokens": 0}
+        fixed = records.read_stored(system.value).tokens if system else 0
+        grown = head.tokens - last["tokens"] >= _GROWTH * self._mark(head)
+        return bool(grown and fixed + head.tokens - last["saved"] > self._mark(head))
+
+    async def _compact(self, scene: Scene, force: bool) -> Object:
+        session, settings, old = scene.session, self._settings(), scene.outline.layout
+        fixed = records.read_stored(scene.system).tokens if scene.system else 0
+        window = scene.head.window or settings.window
+        room = max(window - fixed, 1)
+        watermark = max(window * settings.watermark - fixed, 0) / room
+        layout = await asyncio.to_thread(
+            fitting.compact, old, scene.messages, session.uid, window=room, watermark=watermark, force=force
+        )
+        layout, warning = await self._rewrite(scene, layout)
+        before, after = await asyncio.to_thread(lambda: [_size(scene, each) for each in (old, layout)])
+        last = {"saved": scene.head.tokens - after, "tokens": scene.head.tokens} | warning
+        puts = {LAST: values.encode(last)}
+        if layout is not old:
+            shown = {*layout.kept, *range(layout.upto, scene.head.length)}
+            cuts = {
+                place: text for place, text in scene.outline.cuts.items() if int(place.split(":")[0]) in shown
+            }
+            puts[RECORD] = values.encode(Outline(layout, cuts))
+            _log.info("compacted", session=session.partition.name, before=before + fixed, after=after + fixed)
+        await self._sessions.write(session, Commit(session.partition, puts, versions={RECORD: scene.version}))
+        return {
+            "before": before + fixed,
+            "after": after + fixed,
+            "milestones": [describe(milestone) for milestone in layout.milestones],
+            "pending": [call.id for call in scene.head.waiting],
+        } | warning
+
+    async def _rewrite(self, scene: Scene, layout: Layout) -> tuple[Layout, Object]:
+        """Have the model write the new milestones. If it fails, their extractive summaries serve."""
+        settings, old = self._settings().summarizer, scene.outline.layout
+        if settings.provider == "extractive" or layout.milestones == old.milestones:
+            return layout, {}
+        model, milestones, warning = ModelSummarizer(settings), list(layout.milestones), {}
+        try:
+            for place, new in enumerate(milestones):
+                if new not in old.milestones:
+                    earlier = [m.summary for m in old.milestones if m.start < new.end and new.start < m.end]
+                    span = range(max(new.start, old.upto), new.end)
+                    messages = [message for message in scene.messages if message.index in span]
+                    text = await model.summarize(
+                        earlier, messages, max(estimate(new.summary), _LEAST_SUMMARY)
+                    )
+                    milestones[place] = structs.replace(new, summary=text, by=settings.provider)
+        except Unavailable as error:
+            _log.warning("summarizer failed; the extractive summary serves", error=error.message)
+            warning["warning"] = error.brief()
+        finally:
+            await model.close()
+        return structs.replace(layout, milestones=tuple(milestones)), warning
+
+
+def describe(milestone: Milestone) -> Object:
+    return {"start": milestone.start, "end": milestone.end, "summary": milestone.summary, "by": milestone.by}
+
+
+def _size(scene: Scene, layout: Layout) -> int:
+    return sum(piece.tokens for piece in view.arrange(layout, scene.under(layout), scene.session.uid))

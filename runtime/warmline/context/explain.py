@@ -1,0 +1,162 @@
+"""Why a model did or did not know something."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from warmline.caller import Caller
+from warmline.context.assembler import Assembler
+from warmline.context.assemblies import Assemblies
+from warmline.context.layout import Piece
+from warmline.context.recipe import Recipe
+from warmline.errors import NotFound
+from warmline.sessions import formats, measure
+from warmline.sessions.history import History
+from warmline.sessions.identity import Session
+from warmline.sessions.message import Message
+from warmline.sessions.state import Fact, State
+from warmline.values import Object, as_text
+
+MOST_EVIDENCE = 10
+_AROUND = 60
+
+
+class Sought:
+    """A text to look for, whatever its case and spacing."""
+
+    def __init__(self, text: str) -> None:
+        self._text = _plain(text)
+
+    def excerpt(self, text: str) -> str | None:
+        plain = _plain(text)
+        at = plain.find(self._text)
+        if at < 0:
+            return None
+        shown = " ".join(text.split())
+        return (shown if len(shown) == len(plain) else plain)[
+            max(at - _AROUND, 0) : at + len(self._text) + _AROUND
+        ]
+
+    def evidence(self, text: str, tier: str, element: str, reason: str) -> list[Object]:
+        excerpt = self.excerpt(text)
+        return (
+            []
+            if excerpt is None
+            else [{"tier": tier, "element": element, "reason": reason, "excerpt": excerpt}]
+        )
+
+
+class Explainer:
+    def __init__(self, history: History, state: State, assembler: Assembler, assemblies: Assemblies) -> None:
+        self._history = history
+        self._state = state
+        self._assembler = assembler
+        self._assemblies = assemblies
+
+    async def explain(self, caller: Caller, session: Session, text: str, assembly: str | None) -> Object:
+        """The first verdict that has evidence, in the order that a person would want to hear them."""
+        sought = Sought(text)
+        assembly, recipe, pieces = await self._assembly(caller, session, assembly)
+        seen = await asyncio.to_thread(list, _seen(sought, recipe, pieces)) if recipe else []
+        current, former = await self._in_state(sought, session, recipe)
+        verdicts = [("present", seen + former), ("not_retrieved", current), ("stale", former)]
+        verdict, evidence = next(((v, e) for v, e in verdicts if e and (seen or v != "present")), (None, []))
+        if verdict is None:
+            verdict, evidence = "not_retrieved", await self._in_history(sought, session, recipe)
+        if not evidence:
+            verdict, evidence = "transient_only", await self._in_transients(sought, session)
+        answer = {"verdict": verdict if evidence else "never_written", "evidence": evidence[:MOST_EVIDENCE]}
+        return answer | ({"assembly": assembly} if recipe else {})
+
+    async def _assembly(
+        self, caller: Caller, session: Session, assembly: str | None
+    ) -> tuple[str | None, Recipe | None, list[Piece]]:
+        if assembly is not None:
+            owner, recipe, pieces = await self._assembler.get(caller, assembly)
+            if owner != session:
+                raise NotFound(f"The assembly {assembly} is of the session '{owner.partition.name}'.")
+            return assembly, recipe, pieces
+        with suppress(NotFound):
+            if last := await self._assemblies.last(session):
+                return await self._assembly(caller, session, last)
+        return None, None, []
+
+    async def _in_state(
+        self, sought: Sought, session: Session, recipe: Recipe | None
+    ) -> tuple[list[Object], ...]:
+        namespace, current, former = session.partition.namespace, [], []
+        for scope, owner in (("session", session), ("namespace", None)):
+            for fact in await self._state.facts(namespace, owner):
+                reason = _why_absent(fact, scope, recipe)
+                current += sought.evidence(_said(fact), "state", f"state {fact.key}", reason)
+            for old in await self._state.former(namespace, owner):
+                reason = f"version {old.version} in the {scope}'s state was {old.why}"
+                former += sought.evidence(_said(old), "state", f"state {old.key}", reason)
+        return current, former
+
+    async def _in_history(self, sought: Sought, session: Session, recipe: Recipe | None) -> list[Object]:
+        def search(messages: list[Message]) -> list[Object]:
+            found = []
+            for message in reversed(messages):
+                assert message.index is not None
+                reason = _why_unseen(message.index, recipe)
+                found += sought.evidence(
+                    measure.searchable(message), "prompt", f"message {message.index}", reason
+                )
+            return found
+
+        evidence: list[Object] = []
+        async for chunk in self._history.chunks(session, (await self._history.head(session)).length):
+            evidence += await asyncio.to_thread(search, chunk)
+            if len(evidence) >= MOST_EVIDENCE:
+                break
+        return evidence
+
+    async def _in_transients(self, sought: Sought, session: Session) -> list[Object]:
+        found = await self._assemblies.with_transient(session, lambda text: sought.excerpt(text) is not None)
+        reason = "it was given for that call only; append it or set it as state to keep it"
+        return [{"tier": "prompt", "element": f"assembly {assembly}", "reason": reason} for assembly in found]
+
+
+def _seen(sought: Sought, recipe: Recipe, pieces: Sequence[Piece]) -> Iterator[Object]:
+    shown = "the model saw it"
+    if recipe.system:
+        system = formats.parse_system(recipe.system.format, recipe.system.raw)
+        yield from sought.evidence(system.text, "prompt", "system", shown)
+    for piece in pieces:
+        element = "summary" if piece.form == "summary" else f"message {piece.message.index}"
+        yield from sought.evidence(measure.searchable(piece.message), "prompt", element, shown)
+    for line in recipe.lines:
+        reason = f"{shown}, in this call only" if line.lifetime == "call" else shown
+        yield from sought.evidence(line.text, line.tier, line.element, reason)
+    yield from sought.evidence(as_text(recipe.tools) if recipe.tools else "", "tools", "tools", shown)
+
+
+def _why_absent(fact: Fact, scope: str, recipe: Recipe | None) -> str:
+    if recipe is None:
+        return "no assembly is on record"
+    if fact.at > recipe.at:
+        return "it was written after this assembly"
+    lines = (line for line in recipe.lines if (line.element, line.lifetime) == (f"state {fact.key}", scope))
+    return next((line.reason for line in lines if line.reason), "there was no room")
+
+
+def _why_unseen(index: int, recipe: Recipe | None) -> str:
+    if recipe is None:
+        return "no assembly is on record"
+    layout = recipe.outline.layout
+    if index >= recipe.length:
+        return "it was appended after this assembly"
+    if index < layout.upto and index not in layout.kept:
+        return "the message was summarised, and the summary leaves this out"
+    return "the message was shown in part, and this was cut"
+
+
+def _said(fact: Fact) -> str:
+    return f"{fact.key}: {as_text(fact.value)}"
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.split()).casefold()

@@ -1,0 +1,199 @@
+"""A session's messages: appended once, never changed, and read back in any format."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from warmline import values
+from warmline.effort import aside
+from warmline.errors import Conflict, InvalidRequest, NotFound
+from warmline.results import handles
+from warmline.sessions import formats, identity, records
+from warmline.sessions.catalog import HOLDS, Sessions, missing
+from warmline.sessions.identity import Session
+from warmline.sessions.message import Format, Media, Message, ToolResult
+from warmline.sessions.records import Head, Stored
+from warmline.store.base import CheckFailed, Commit
+from warmline.values import Json, Object
+
+PAGE_BYTES = 8 * 1024 * 1024
+_CHUNK = 500
+_MOST_HOLDS = 1000
+
+
+@dataclass(slots=True)
+class Addition:
+    """One append. It is stored whole or not at all."""
+
+    messages: Sequence[Message] = ()
+    system: Stored | None = None
+    window: int | None = None
+    key: str | None = None
+    if_length: int | None = None
+    puts: dict[str, bytes] = field(default_factory=dict)
+
+
+def parse(format: Format, raws: Sequence[Json]) -> list[Message]:
+    """Raises `InvalidRequest` with the `index` of the first message that is malformed."""
+    messages = []
+    for index, raw in enumerate(raws):
+        try:
+            messages.append(formats.parse(format, raw))
+        except InvalidRequest as error:
+            raise InvalidRequest(
+                f"messages[{index}]: {error.message} Nothing was appended.", index=index
+            ) from error
+    return messages
+
+
+class History:
+    def __init__(self, sessions: Sessions) -> None:
+        self.on_growth: list[Callable[[Session, Head], None]] = []
+        self._sessions = sessions
+        self._store = sessions.store
+        sessions.results.resolvers.append(self._resolve)
+
+    async def head(self, session: Session) -> Head:
+        [record] = await self._sessions.read(session, "head")
+        assert record
+        return records.read_head(record.value)
+
+    async def append(self, session: Session, addition: Addition) -> int:
+        """The history's length after this append, once it is durable. The same `key` appends once."""
+        large = len(addition.messages) > 100 or sum(message.tokens for message in addition.messages) > 50_000
+        raws = [message.raw for message in addition.messages]
+        key = None if addition.key is None else f"key/{addition.key}"
+        fingerprint = await aside(large, values.digest, raws) if key else None
+        async with self._sessions.turn(session, "append"):
+            while True:
+                record, *earlier = await self._sessions.read(session, "head", *([key] if key else []))
+                assert record
+                if earlier and earlier[0]:
+                    return _replay(values.decode(earlier[0].value), fingerprint, addition.key)
+                head = records.read_head(record.value)
+                commit = await aside(large, _extend, session, head, addition)
+                commit.versions = {"head": record.version}
+                commit.puts = {**commit.puts, **await self.hold(session, commit.appends[records.LOG])}
+                if key:
+                    commit.puts[key] = values.encode({"length": head.length, "fingerprint": fingerprint})
+                with suppress(CheckFailed):
+                    await self._sessions.write(session, commit)
+                    for listener in self.on_growth:
+                        listener(session, head)
+                    return head.length
+
+    async def hold(self, session: Session, entries: Iterable[bytes]) -> dict[str, bytes]:
+        """Keep the stored results that these entries name. Gives the records that say so."""
+        named = {
+            handle for data in entries if b"r_" in data for handle in handles.HANDLE.findall(data.decode())
+        }
+        held = {}
+        for handle in sorted(named)[:_MOST_HOLDS]:
+            with suppress(NotFound):
+                await self._sessions.results.hold(session.partition.namespace, handle, session.partition)
+                held[HOLDS + handle] = b""
+        return held
+
+    async def messages(self, session: Session, start: int, stop: int) -> list[Message]:
+        entries = await self._store.read(session.partition, records.LOG, start, stop)
+        return await aside(len(entries) > 100 or sum(map(len, entries)) > values.LARGE, _read, entries, start)
+
+    async def chunks(self, session: Session, length: int) -> AsyncIterator[list[Message]]:
+        """The first `length` messages, a bounded number at a time, the latest chunk first."""
+        for stop in range(length, 0, -_CHUNK):
+            yield await self.messages(session, max(stop - _CHUNK, 0), stop)
+
+    async def page(self, session: Session, format: Format, offset: int, limit: int | None) -> Object:
+        """The originals from `offset`, bounded by count and bytes. `system` comes with the first page."""
+        head, system = await self._sessions.read(session, "head", "system")
+        assert head
+        length = records.read_head(head.value).length
+        stop = length if limit is None else min(length, offset + limit)
+        entries: list[bytes] = []
+        size = 0
+        while size < PAGE_BYTES and (at := offset + len(entries)) < stop:
+            chunk = await self._store.read(session.partition, records.LOG, at, min(at + 100, stop))
+            if not chunk:
+                raise missing(session.partition)
+            for data in chunk:
+                if size < PAGE_BYTES:
+                    entries.append(data)
+                    size += len(data)
+        first = records.read_system(system.value if system and offset == 0 else None)
+        page = await aside(
+            size > values.LARGE // 8, lambda: formats.history(_read(entries, offset), format, first)
+        )
+        end = offset + len(entries)
+        extra = {"system": page.system, "left_out": page.left_out, "next": end if end < length else None}
+        return {"messages": page.messages} | {
+            key: value for key, value in extra.items() if value not in (None, [])
+        }
+
+    async def _resolve(self, namespace: str, handle: str) -> tuple[Json] | None:
+        """What a handle into a session names. It lasts exactly as long as the session, and copies nothing."""
+        found = identity.HANDLE.fullmatch(handle)
+        if found is None:
+            return None
+        uid, start, place, end = found.groups()
+        session = await self._sessions.by_uid(namespace, uid)
+        messages = await self.messages(session, int(start), int(end or int(start) + 1)) if session else []
+        if end and messages:
+            return ([_readable(message) for message in messages],)
+        if messages and int(place or 0) < len(messages[0].results):
+            return (value_of(messages[0].results[int(place or 0)]),)
+        raise NotFound(f"There is no result '{handle}'. Copy the handle exactly; its session may be deleted.")
+
+
+def value_of(result: ToolResult) -> Json:
+    """Its text; or, if it has media, MCP content blocks."""
+    media = [part for part in result.content if isinstance(part, Media)]
+    return [{"type": "text", "text": result.text}, *map(_block, media)] if media else result.text
+
+
+def _block(media: Media) -> Object:
+    if media.data is None:
+        return {"type": "resource_link", "name": media.kind, "uri": media.url or ""}
+    if media.kind == "document":
+        return {
+            "type": "resource",
+            "resource": {"uri": "document:", "mimeType": media.mime, "blob": media.data},
+        }
+    return {"type": media.kind, "mimeType": media.mime, "data": media.data}
+
+
+def _readable(message: Message) -> Object:
+    fields = {
+        "text": message.text,
+        "calls": [{"id": call.id, "name": call.name, "args": call.args} for call in message.calls],
+        "results": [{"id": result.call_id, "value": value_of(result)} for result in message.results],
+        "media": [_block(part) for part in message.parts if isinstance(part, Media)],
+    }
+    return {"index": message.index, "role": message.role} | {
+        key: value for key, value in fields.items() if value
+    }
+
+
+def _read(entries: Sequence[bytes], start: int) -> list[Message]:
+    return [records.read_message(data, index) for index, data in enumerate(entries, start)]
+
+
+def _extend(session: Session, head: Head, addition: Addition) -> Commit:
+    if addition.if_length not in (None, head.length):
+        message = f"The session has {head.length} messages, not {addition.if_length}. Read its history again."
+        raise Conflict(message, length=head.length)
+    now = head.updated = time.time()
+    head.window = addition.window or head.window
+    entries = [records.write_message(head.add(message), now) for message in addition.messages]
+    puts = addition.puts | {"head": values.encode(head)}
+    if addition.system:
+        puts["system"] = values.encode(addition.system)
+    return Commit(session.partition, puts, {records.LOG: entries}, stamp=now, notify=True)
+
+
+def _replay(earlier: Object, fingerprint: str | None, key: str | None) -> int:
+    if earlier["fingerprint"] != fingerprint:
+        raise Conflict(f"The key '{key}' was used with other messages. Choose a new key.")
+    return int(earlier["length"])
