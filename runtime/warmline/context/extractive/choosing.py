@@ -9,7 +9,7 @@ from math import log2
 from typing import TypeAlias
 
 from warmline.context.extractive import prose
-from warmline.context.extractive.notes import ARGS, Fact, Note
+from warmline.context.extractive.notes import ARGS, BODY, Fact, Note
 from warmline.results.fitting import largest
 
 Choice: TypeAlias = dict[int, set[int]]

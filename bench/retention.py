@@ -1,0 +1,174 @@
+"""Retention: how many of the values that the next tool call needs are still in a quarter-size context.
+
+    python bench/retention.py DATA_FOLDER [--tokenizer PATH/node_modules/js-tiktoken] [--show N]
+
+Each transcript is replayed into a real daemon. The budget is the head (everything through the first user
+message) plus a quarter of the rest, 600 tokens at least. Before each tool call whose history is over it,
+a context is assembled. A needed value is a string argument of that call which looks like an identifier and
+occurs in the history but not in the head. With a tokenizer (it needs `node`), contexts are also counted
+with o200k_base.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import warmline
+from warmline import Client
+from warmline.client import process
+from warmline.errors import CannotFit
+from warmline.locate import locate
+from warmline.values import Json, Object, as_text
+
+IDENTIFIER = re.compile(r"[\w./:@-]{4,80}")
+FRAMING = 4
+COUNTER = """
+const encoding = require(process.argv[1]).getEncoding("o200k_base");
+const texts = JSON.parse(require("fs").readFileSync(0, "utf8"));
+console.log(JSON.stringify(texts.map((text) => encoding.encode(text, [], []).length)));
+"""
+
+
+@dataclass
+class Stop:
+    """One point at which a context was assembled."""
+
+    transcript: int
+    budget: int
+    needed: list[str]
+    context: list[Object]
+    trimmed: list[Object]
+
+
+def strings(value: Json) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, (dict, list)):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from strings(member)
+
+
+def texts(message: Object) -> list[str]:
+    content = message.get("content") or ""
+    blocks = [content] if isinstance(content, str) else [block.get("text", "") for block in content]
+    calls = [call["function"] for call in message.get("tool_calls") or []]
+    return [*blocks, *(call[field] for call in calls for field in ("name", "arguments"))]
+
+
+def joined(messages: list[Object]) -> str:
+    return "\n".join(text for message in messages for text in texts(message))
+
+
+def needed(message: Object, history: str, head: str) -> list[str]:
+    arguments = (json.loads(call["function"]["arguments"] or "{}") for call in message["tool_calls"])
+    values = (value for args in arguments for value in dict.fromkeys(strings(args)))
+    return [
+        value for value in values if IDENTIFIER.fullmatch(value) and value in history and value not in head
+    ]
+
+
+def trim(messages: list[Object], tokens: list[int], head: int, budget: int) -> list[Object]:
+    """The baseline: the head and the newest messages that fit."""
+    start, room = len(messages), budget - sum(tokens[:head])
+    while start > head and tokens[start - 1] <= room:
+        start -= 1
+        room -= tokens[start]
+    return messages[:head] + messages[start:]
+
+
+def is_valid(context: list[Object]) -> bool:
+    """Whether each call is answered straight after it, and each result answers a call."""
+    waiting: list[str] = []
+    for message in context:
+        if message["role"] == "tool":
+            if message["tool_call_id"] not in waiting:
+                return False
+            waiting.remove(message["tool_call_id"])
+        elif waiting or not any(texts(message)):
+            return False
+        else:
+            waiting = [call["id"] for call in message.get("tool_calls") or []]
+    return bool(context) and not waiting
+
+
+def replay(client: Client, session: str, number: int, transcript: Object) -> Iterator[Stop]:
+    messages, tokens = transcript["messages"], transcript["tokens"]
+    head = next(at for at, message in enumerate(messages) if message["role"] == "user") + 1
+    budget = sum(tokens[:head]) + max(600, sum(tokens[head:]) // 4)
+    stored = 0
+    for at, message in enumerate(messages):
+        if not message.get("tool_calls") or sum(tokens[:at]) <= budget:
+            continue
+        client.request("sessions.append", {"session": session, "messages": messages[stored:at]})
+        stored = at
+        try:
+            context = client.request("context.assemble", {"session": session, "budget": budget})["messages"]
+        except CannotFit:
+            context = []
+        values = needed(message, joined(messages[:at]), joined(messages[:head]))
+        yield Stop(number, budget, values, context, trim(messages[:at], tokens, head, budget))
+
+
+def retention(stops: list[Stop], *, trimmed: bool = False) -> float:
+    shown = (joined(stop.trimmed if trimmed else stop.context) for stop in stops)
+    found = [value in text for stop, text in zip(stops, shown, strict=True) for value in stop.needed]
+    return sum(found) / max(1, len(found))
+
+
+def fullness(stops: list[Stop], tokenizer: Path) -> list[float]:
+    """Each context's true count, as a share of its budget."""
+    unique = list({text for stop in stops for message in stop.context for text in texts(message)})
+    command = ["node", "-e", COUNTER, str(tokenizer.resolve())]
+    counted = subprocess.run(command, input=json.dumps(unique), stdout=subprocess.PIPE, text=True, check=True)
+    counts = dict(zip(unique, json.loads(counted.stdout), strict=True))
+    return [
+        sum(FRAMING + sum(counts[text] for text in texts(message)) for message in stop.context) / stop.budget
+        for stop in stops
+    ]
+
+
+def report(client: Client, file: Path, tokenizer: Path | None, show: int) -> None:
+    transcripts = enumerate(map(json.loads, file.read_bytes().splitlines()))
+    stops = [
+        stop for n, transcript in transcripts for stop in replay(client, f"{file.stem}-{n}", n, transcript)
+    ]
+    even, odd = ([stop for stop in stops if stop.transcript % 2 == half] for half in (0, 1))
+    print(
+        f"{file.name}: retention {retention(stops):.3f} (even lines {retention(even):.3f}, "
+        f"odd {retention(odd):.3f}), trimming {retention(stops, trimmed=True):.3f}; "
+        f"{sum(len(stop.needed) for stop in stops)} values in {len(stops)} contexts, "
+        f"{sum(not is_valid(stop.context) for stop in stops)} invalid or refused"
+    )
+    if tokenizer:
+        shares = fullness(stops, tokenizer)
+        print(f"  by o200k_base: {sum(s > 1 for s in shares)} over budget, the fullest at {max(shares):.1%}")
+    for stop in stops[:: max(1, len(stops) // show)][:show] if show else ():
+        print(f"\n===== line {stop.transcript}, budget {stop.budget}, needs {as_text(stop.needed)}")
+        print("\n".join(f"<{m['role']}> {joined([m])}" for m in stop.context if m["role"] != "system"))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data", type=Path, help="the folder that holds transcripts-*.jsonl")
+    parser.add_argument("--tokenizer", type=Path, help="the folder of the npm package js-tiktoken")
+    parser.add_argument("--show", type=int, default=0, metavar="N", help="print N contexts of each file")
+    options = parser.parse_args()
+    files = sorted(options.data.glob("transcripts-*.jsonl"))
+    if not files:
+        parser.error("That folder holds no transcripts-*.jsonl.")
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "warmline.yaml")
+        config.write_text("servers: {}\n")
+        try:
+            with warmline.connect(config=config) as client:
+                for file in files:
+                    report(client, file, options.tokenizer, options.show)
+        finally:
+            process.stop(locate(config))
