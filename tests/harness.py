@@ -124,6 +124,9 @@ class Daemon:
         self.configure(config)
 
     def configure(self, config):
+        """Only a test that asks for the embedding model loads it."""
+        if isinstance(config, dict):
+            config = config | {"memory": config.get("memory", {"embeddings": "off"})}
         self.config.write_text(config if isinstance(config, str) else json.dumps(config, indent=1))
 
     @property

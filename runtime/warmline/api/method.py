@@ -21,6 +21,8 @@ from warmline.dispatch.dispatcher import Dispatcher
 from warmline.dispatch.finder import Finder
 from warmline.dispatch.keys import Keys
 from warmline.errors import InvalidRequest, did_you_mean
+from warmline.handoff.handoffs import Handoffs
+from warmline.handoff.opening import Opening
 from warmline.plans.runs import Runs
 from warmline.redaction import Secrets
 from warmline.results.handles import Results
@@ -28,6 +30,7 @@ from warmline.rpc.peer import Id
 from warmline.sessions.catalog import Sessions
 from warmline.sessions.state import State
 from warmline.store.base import Store
+from warmline.text.embeddings import Embedder
 from warmline.values import Json, Object
 
 Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=256)]
@@ -48,7 +51,9 @@ P = TypeVar("P", bound=Params)
 
 
 class Access(Enum):
-    ANY = "any caller"
+    TICKET = "any caller"
+    """Within its session, and its own runs and results, for a caller that holds a ticket."""
+    ANY = "callers without a ticket"
     ADMIN = "admin"
     OWNER = "the socket"
 
@@ -64,16 +69,23 @@ class Services:
     results: Results
     keys: Keys
     runs: Runs
+    embedder: Embedder
     finder: Finder
     tokens: Tokens
     sessions: Sessions
     state: State
     context: Context
+    opening: Opening
+    handoffs: Handoffs
     reload: Callable[[], Awaitable[Object]]
     instance: str
     started: float
     url: str | None = None
     """Where the HTTP listener is, if there is one."""
+
+    async def identify(self, token: str) -> Caller:
+        """The caller that a ticket or a token makes. Raises `Denied`."""
+        return await self.handoffs.admit(token) or self.tokens.identify(token)
 
 
 @dataclass(slots=True, eq=False)
@@ -89,6 +101,12 @@ class Client:
     """Of the request being started. Read it before the first `await`."""
     cleanups: set[Callable[[], None]] = field(default_factory=set)
     """Called when the connection ends."""
+
+    def confine(self, caller: Caller) -> None:
+        """Go on as another caller. What the earlier one was watching ends."""
+        self.caller = caller
+        for cleanup in list(self.cleanups):
+            cleanup()
 
 
 @dataclass(frozen=True, slots=True)

@@ -134,13 +134,13 @@ async def _call(services: Services, call: Call) -> Outcome:
 
 
 async def _search_tools(services: Services, call: Call) -> Object:
-    found = await services.finder.search(call.args["query"], call.caller, _whole(call, "limit") or 5)
+    _, found = await services.finder.search(call.args["query"], call.caller, _whole(call, "limit") or 5)
     return {"tools": [tool.describe() for tool in found]}
 
 
 async def _read_result(services: Services, call: Call) -> Object:
     view = view_of(call.args.get("path"), _whole(call, "max_tokens") or MAX_TOKENS)
-    value = await services.results.get(call.caller.namespace, call.args["handle"])
+    value = await services.results.read(call.caller, call.args["handle"])
     return await view.page(value, _whole(call, "offset"), _whole(call, "limit"))
 
 
@@ -172,7 +172,7 @@ async def _run_plan(services: Services, call: Call) -> Object:
 async def _digest(services: Services, call: Call, report: Object) -> Object:
     """A report as a model needs it: the output, and what to mend."""
     namespace = call.caller.namespace
-    view = View(max_tokens=_whole(call, "max_tokens") or MAX_TOKENS)
+    view = View(None, _whole(call, "max_tokens") or MAX_TOKENS, call.caller.handoff)
     shown = await view.of(
         report.get("output"), services.results, namespace, holder=Partition(KIND, namespace, report["run"])
     )

@@ -38,8 +38,8 @@ class SearchTools(Params):
 
 async def search_tools(client: Client, params: SearchTools) -> Object:
     """The tools that best match plain words, best first."""
-    found = await client.services.finder.search(params.query, client.caller, params.limit)
-    return {"mode": "lexical", "tools": [tool.describe() for tool in found]}
+    mode, found = await client.services.finder.search(params.query, client.caller, params.limit)
+    return {"mode": mode, "tools": [tool.describe() for tool in found]}
 
 
 class CallTool(Params):
@@ -66,7 +66,7 @@ def call_tool(client: Client, params: CallTool) -> Json:
     if params.progress:
         call.progress = _reporter(client)
     viewed = params.select is not None or params.max_tokens is not None
-    view = view_of(params.select, params.max_tokens) if viewed else None
+    view = view_of(params.select, params.max_tokens, client.caller.handoff) if viewed else None
     services = client.services
     outcome = services.dispatcher.begin(call) if params.key is None else services.keys.call(call, params.key)
     if view:

@@ -140,6 +140,11 @@ class ContextSettings(Section, frozen=True, kw_only=True):
     summarizer: Summarizer = Summarizer()
 
 
+class MemorySettings(Section, frozen=True, kw_only=True):
+    embeddings: str = "auto"
+    """`auto`, `off`, a model's name or a folder."""
+
+
 class Settings(Section, frozen=True, kw_only=True):
     state_dir: Path
     socket: Path
@@ -151,6 +156,7 @@ class Settings(Section, frozen=True, kw_only=True):
     http: Http | None = None
     gateway: GatewaySettings = GatewaySettings()
     context: ContextSettings = ContextSettings()
+    memory: MemorySettings = MemorySettings()
     servers: dict[str, Server] = {}
 
 

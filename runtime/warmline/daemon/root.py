@@ -26,6 +26,8 @@ from warmline.dispatch.memo import Memo
 from warmline.dispatch.registry import Registry
 from warmline.effort import Tasks
 from warmline.errors import BadFile, Unavailable, WarmlineError
+from warmline.handoff.handoffs import Handoffs
+from warmline.handoff.opening import Opening
 from warmline.listeners.gateway import Gateway
 from warmline.listeners.unix import UnixListener
 from warmline.plans.runs import Runs
@@ -34,6 +36,7 @@ from warmline.results.handles import Results
 from warmline.sessions.catalog import Sessions
 from warmline.sessions.state import State
 from warmline.store.base import Store
+from warmline.text.embeddings import Embedder
 from warmline.upstream.carriers import Surroundings
 from warmline.upstream.children import Children
 from warmline.values import Object
@@ -55,10 +58,12 @@ class Daemon:
         self._children = Children(settings.state_dir)
         self._surroundings = Surroundings(self._children, secrets, settings.limits, config.where)
         memo: ResultMemo = Memo(settings.memo.max_size)
+        embedder = Embedder(settings.memory.embeddings, config.path.parent)
         archive, results = Archive(store), Results(store)
         self._registry = Registry(self._surroundings, memo, archive, settings.state_dir)
         dispatcher = Dispatcher(self._registry, memo, archive, settings.memo.quarantine)
         keys, sessions, state = Keys(dispatcher, store, results), Sessions(store, results), State(store)
+        context = Context(sessions, state, dispatcher, keys, self._settings)
         self._services: Services = Services(
             config=config,
             secrets=secrets,
@@ -69,8 +74,11 @@ class Daemon:
             runs=Runs(dispatcher, store, results, self._settings),
             sessions=sessions,
             state=state,
-            context=Context(sessions, state, dispatcher, keys, self._settings),
-            finder=Finder(self._registry),
+            context=context,
+            opening=Opening(sessions, state, context, self._registry, lambda: self._services.embedder),
+            handoffs=Handoffs(sessions, context),
+            embedder=embedder,
+            finder=Finder(self._registry, embedder),
             tokens=Tokens(),
             reload=self.reload,
             instance=instance,
@@ -144,7 +152,8 @@ class Daemon:
         await self._listener.close()
         if self._http:
             await self._http.close()
-        self._services.finder.close()
+        await self._services.finder.close()
+        await self._services.embedder.close()
         await asyncio.to_thread(self._children.sweep)
         _log.info("stopped")
 
@@ -160,6 +169,7 @@ class Daemon:
             self._registry.announce(SERVER, "notifications/tools/list_changed", {})
         services.config = config
         services.secrets.add(config.secrets)
+        services.embedder.configure(settings.memory.embeddings, config.path.parent)
         services.dispatcher.quarantine = settings.memo.quarantine
         services.dispatcher.memo.resize(settings.memo.max_size)
         self._surroundings.limits, self._surroundings.where = settings.limits, config.where

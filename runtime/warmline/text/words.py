@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import unicodedata
+from collections.abc import Iterable
 
 TOKENIZER = "porter unicode61 remove_diacritics 2"
 MAX_TERMS = 64
@@ -22,15 +24,33 @@ _STOP_WORDS = frozenset(
 
 def indexable(text: str) -> str:
     """The text, with the parts of camelCase words, and with each character and pair of unspaced scripts."""
+    text = unicodedata.normalize("NFKC", encodable(text)).replace("\0", " ")
     text = _CAMEL.sub(lambda word: f"{word[0]} {_HUMP.sub(' ', word[0])}", text)
     return _RUN.sub(lambda run: f" {' '.join([*run[0], *_pairs(run[0])])} ", text)
 
 
+def terms(query: str) -> list[str]:
+    """The query's distinct words, less those that tell nothing unless it has no others."""
+    words = list(dict.fromkeys(split(query)))
+    return ([word for word in words if word not in _STOP_WORDS] or words)[:MAX_TERMS]
+
+
+def split(text: str) -> list[str]:
+    return _WORD.findall(indexable(text).lower())
+
+
 def match_any(query: str) -> str | None:
     """The FTS5 expression for any of the query's words. None if it has none."""
-    words = list(dict.fromkeys(word.lower() for word in _WORD.findall(indexable(query))))
-    telling = [word for word in words if word not in _STOP_WORDS] or words
-    return " OR ".join(f'"{word}"' for word in telling[:MAX_TERMS]) or None
+    return any_of(terms(query)) or None
+
+
+def any_of(terms: Iterable[str]) -> str:
+    return " OR ".join(f'"{term}"' for term in terms)
+
+
+def encodable(text: str) -> str:
+    """The text with no lone surrogates, which neither SQLite nor a tokenizer accepts."""
+    return text.encode(errors="replace").decode()
 
 
 def _pairs(run: str) -> list[str]:
