@@ -14,6 +14,7 @@ import socket
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +92,8 @@ def _serve(model: Model, descriptor: int, niceness: int) -> None:
 
 def _load_and_serve(name: str, urgent: str, backlog: str) -> None:
     try:
-        model = Model(name)
+        with redirect_stdout(sys.stderr):
+            model = Model(name)
     except Exception as error:  # The three libraries share no base class.
         cause = str(error).strip().partition("\n")[0][:300] or type(error).__name__
         print(json.dumps({"error": cause}), flush=True)
@@ -114,5 +116,8 @@ def _vital(work: Callable[..., None], *args: Any) -> None:
 
 
 if __name__ == "__main__":
-    _vital(sys.stdin.buffer.read)
     _vital(_load_and_serve, *sys.argv[1:])
+    try:
+        sys.stdin.buffer.read()
+    finally:
+        os._exit(0)
