@@ -99,6 +99,14 @@ def test_records_in_wrapped_text_keep_their_names():
     )
 
 
+def test_the_values_that_a_text_allows_outlast_its_other_sentences():
+    filler = "It is a pleasant way to travel. " * 3 + "The roads are mostly quiet. Many people like it."
+    manual = {"help": f"Plans a route between two places on the map. {filler} Mode is 'bike' or 'foot'."}
+    summary = summarize(history(("describe", {}, manual)), 60)
+    assert "Mode is 'bike' or 'foot'." in summary
+    assert "Many people" not in summary
+
+
 def test_part_of_a_list_does_not_pass_for_the_whole():
     summary = summarize(history(("list", {}, {"orders": [f"ORD-{n:04}" for n in range(500)]})), 80)
     assert "orders [ORD-0000, ORD-0001" in summary

@@ -40,7 +40,7 @@ class Queue:
         self._notes = notes
         self._known = set(prose.terms(shown))
         self._said = {prose.plain(sentence) for sentence in prose.sentences(shown)}
-        self._fields: set[tuple[str, str]] = set()
+        self._fields: Counter[tuple[str, str]] = Counter()
         self._chosen: Choice = {}
         self._steps: list[tuple[int, list[int]]] = []
         self._order(list(_ranked(notes, focus)), most_tokens * _CHARACTERS)
@@ -85,10 +85,10 @@ class Queue:
             return _WORTHLESS
         if fact.rank == prose.RULE:
             return 0
-        codes = prose.codes(text)
+        codes, times = prose.codes(text), self._fields[fact.key, fact.value]
         if codes and self._known.issuperset(codes):
-            return _REPEATED if note.kind == "assistant" else _MENTIONED
-        return 0.8 * ((fact.key, fact.value) in self._fields)
+            return _REPEATED if note.kind == "assistant" else _MENTIONED * (1 + times**2)
+        return 0.8 * min(times, 2)
 
     def _take(self, n: int, at: int) -> int:
         """Takes a fact with its parents and their anchors. Returns about how many characters that adds."""
@@ -110,7 +110,7 @@ class Queue:
         for fact in (note.facts[i] for i in added):
             self._known.update(prose.terms(f"{fact.key} {fact.value}"))
             self._said.add(fact.value)
-            self._fields.add((fact.key, fact.value))
+            self._fields[fact.key, fact.value] += 1
             size += len(fact.key) + len(fact.value) + 2
         return size
 

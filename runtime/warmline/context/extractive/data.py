@@ -25,9 +25,10 @@ _MOST_ANCHORS = 2
 _NAMING_ARGUMENTS = 4
 _SURPLUS = 4
 """How many facts are read for each one that may be kept."""
-_FIELD = re.compile(r"\**([A-Za-z_][\w -]{0,30}?)\**:\**(?: +(.*))?")
+_FIELD = re.compile(r"\**([A-Za-z_][\w -]{0,30}?)\**:\**(?: +(.*))?", re.DOTALL)
 _BULLET = re.compile(r"(?:[-*•]|\d{1,3}[.)]) +")
-_ESCAPES = re.compile(r"\\[n ]|\\$")
+_FOLD = re.compile(r"\\\n\\?")
+_PARAGRAPH = re.compile(r"\\n(?:\\n| )+")
 _TOKEN = re.compile(r"[\w./:@~+-]{2,200}", re.ASCII)
 _WORDS = re.compile(r"[A-Za-z_]+")
 _TROUBLE = re.compile(r"(?:error|exception)\b|\b(?:failed|failure|denied|fatal|not found)\b", re.IGNORECASE)
@@ -40,7 +41,7 @@ def read_output(text: str) -> tuple[Json, bool]:
     if isinstance(value, dict) and value.get("isError") is True and "content" in value:
         return value["content"], True
     if isinstance(value, dict):
-        return value, bool(value.get("error"))
+        return value, bool(value.get("error")) or value.get("status") == "error"
     return value, isinstance(value, str) and _FAILURE.match(value) is not None
 
 
@@ -140,7 +141,7 @@ class _Tree:
         self, sentences: list[str], parent: int, delay: float, *, is_edge: bool = False
     ) -> None:
         for n, sentence in enumerate(sentences):
-            rank = 1.5 if _TROUBLE.search(sentence) or prose.codes(sentence) else 2.2 if is_edge else 3.8
+            rank = 1.5 if _is_telling(sentence) else 2.2 if is_edge else 3.8
             rank += len(sentence) / 200 + 0.4 * log2(1 + n)
             self.facts.append(Fact("", prose.plain(sentence), rank + delay, parent))
 
@@ -172,8 +173,8 @@ class _Tree:
         """A long text is its first sentence, with the others below it."""
         start, rest = _opening(value)
         self.facts.append(Fact(label, start, _rank(key, start) + delay, parent))
-        telling = (s for n, s in enumerate(rest) if n < 3 or prose.codes(s) or _TROUBLE.search(s))
-        self._add_sentences(list(islice(telling, 12)), len(self.facts) - 1, delay + 1.5)
+        telling = (s for n, s in enumerate(rest) if n < 3 or _is_telling(s))
+        self._add_sentences(list(islice(telling, 12)), len(self.facts) - 1, delay + 1.0)
 
     def _choose_anchors(self, parent: int, first: int) -> None:
         """The fields that name a record; failing those, its most telling one."""
@@ -201,8 +202,8 @@ def _opening(text: str) -> tuple[str, list[str]]:
     if not _is_long(start):
         return start, rest
     clipped = prose.clip(start, _LONGEST_VALUE)
-    is_lost = any(code not in clipped for code in prose.codes(start))
-    return clipped, [start[len(clipped) - 1 :].strip(), *rest] if is_lost else rest
+    cut_off = start[len(clipped) - 1 :].strip()
+    return clipped, [cut_off, *rest] if _is_telling(cut_off) else rest
 
 
 def _telling_lines(text: str) -> list[str]:
@@ -230,8 +231,14 @@ def _unfolded(lines: list[str]) -> Iterator[tuple[int, str]]:
                     break
                 pieces.append(more)
                 at += 1
-            line = " ".join(_ESCAPES.sub(" ", p) if is_quoted and len(pieces) > 1 else p for p in pieces)
+            line = _unescaped(pieces) if is_quoted and len(pieces) > 1 else " ".join(pieces)
         yield indent, line
+
+
+def _unescaped(pieces: list[str]) -> str:
+    """A quoted value that was folded as YAML folds it. Only its paragraphs and items start new lines."""
+    text = _PARAGRAPH.sub("\n", _FOLD.sub("", "\n".join(pieces)).replace("\n", " "))
+    return text.replace("\\n", " ").replace('\\"', '"').replace("''", "'")
 
 
 def _indent(line: str) -> int:
@@ -239,13 +246,13 @@ def _indent(line: str) -> int:
 
 
 def _rank(key: str, value: str) -> float:
-    if not value:
+    if not value or (key, value) == ("success", "true"):
         return salience.NOISE
     if value.startswith(("http://", "https://")) and " " not in value:
         return 2.2 + len(value) / 150
     names = _names(key, value)
     if not _TOKEN.fullmatch(value):
-        return 1.8 if names else 2.4 if prose.codes(value) else 2.8 if len(value) <= 40 else 3.2
+        return 1.8 if names else 2.4 if _is_telling(value) else 2.8 if len(value) <= 40 else 3.2
     if _WORDS.fullmatch(value) and not (value.isupper() and prose.is_code(value)):
         return _IDENTIFIER + (0.2 if names else 0.5 if value.isupper() else 0.7)
     if value.isdigit() and not names:
@@ -258,6 +265,10 @@ def _rank(key: str, value: str) -> float:
 def _names(key: str, value: str) -> bool:
     """Whether the field is one by which a record is known."""
     return 0 < len(value) <= 80 and value[0] != "(" and salience.rank(key, 1) <= salience.IDENTIFIER
+
+
+def _is_telling(sentence: str) -> bool:
+    return bool(_TROUBLE.search(sentence) or prose.has_literals(sentence) or prose.codes(sentence))
 
 
 def _is_id(label: str) -> bool:

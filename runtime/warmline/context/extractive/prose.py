@@ -16,6 +16,7 @@ _CODE = re.compile(
     r"[A-Za-z][-_]?\d|\d[A-Za-z]{1,8}\d|\d[A-Z]{2}|\w_\w|^[/~]\w|\w/[\w.-]+/\w|\w@\w|\w\w\.[a-z]{2,4}(?:$|/)"
     r"|^\d{4}-\d\d-\d\d$|^\d{5,}$|\d{4}\.\d{4}|^[A-Z]{5,8}$"
 )
+_LITERAL = re.compile(r"""(?<!\w)['"`][\w.:/-]{2,40}['"`](?!\w)|\((?:[\w-]{2,20}, ){2}|\bone of\b:""")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\dT")
 _DECORATION = re.compile(r"\*\*|^#{1,6} |^[-*•] ")
 _DIGITS = re.compile(r"\d+")
@@ -76,6 +77,11 @@ def codes(text: str) -> list[str]:
     return [term for term in terms(text) if is_code(term)]
 
 
+def has_literals(text: str) -> bool:
+    """Whether it quotes a value or lists the possible ones, which a reader would have to spell just so."""
+    return _LITERAL.search(text) is not None
+
+
 def pattern(text: str) -> str:
     """What messages that were filled in from one template have in common."""
     return _DIGITS.sub("0", text[:200])
@@ -89,7 +95,7 @@ def is_rule(text: str) -> bool:
 def rank_request(sentence: str) -> float:
     if is_rule(sentence):
         return RULE
-    if codes(sentence):
+    if codes(sentence) or has_literals(sentence):
         return 0.5
     if _COURTESY.match(sentence) and len(sentence) < 60:
         return 6.0
