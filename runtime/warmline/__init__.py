@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from warmline.client.adapters import langchain_tools, openai_agents_tools
     from warmline.client.asynchronous import AsyncClient, AsyncSession, aconnect
     from warmline.client.blocking import Client, Session, connect
+    from warmline.client.handoff import AcceptedHandoff, HandoffOutcome, OpenedHandoff
     from warmline.client.results import (
         CallResult,
         Changes,
@@ -68,6 +69,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "AcceptedHandoff",
     "Assembly",
     "AsyncClient",
     "AsyncSession",
@@ -85,6 +87,7 @@ __all__ = [
     "Event",
     "Evidence",
     "Explanation",
+    "HandoffOutcome",
     "History",
     "InputRequired",
     "Internal",
@@ -95,6 +98,7 @@ __all__ = [
     "MemoStatus",
     "Milestone",
     "NotFound",
+    "OpenedHandoff",
     "OutcomeUnknown",
     "Overloaded",
     "Page",
@@ -133,6 +137,7 @@ __all__ = [
 _HOMES = (
     "errors",
     "client.results",
+    "client.handoff",
     "client.session_results",
     "client.blocking",
     "client.asynchronous",

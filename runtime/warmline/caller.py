@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,24 @@ request_number: ContextVar[int] = ContextVar("request_number", default=0)
 
 CALLS_OTHERS = frozenset({"warmline__call", "warmline__run_plan"})
 CONDUITS = CALLS_OTHERS | {"warmline__search_tools", "warmline__read_result"}
+
+
+@dataclass(eq=False)
+class Ticket:
+    """What a sub-agent that accepted a hand-off is confined to, beside its tools."""
+
+    handoff: str
+    session: str
+    session_uid: str
+    handles: tuple[str, ...]
+    expires: float
+    finished: bool = False
+
+    def check(self) -> None:
+        if self.finished:
+            raise Denied("This hand-off is over, and its ticket is used. Connect again without it.")
+        if time.time() >= self.expires:
+            raise Denied("This ticket has expired. The parent can open another, with a longer `ttl`.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +46,12 @@ class Caller:
     """Came through the socket, so may launch programs as the daemon's user."""
     confined: bool = False
     """Came with a token that fixes its namespace."""
+    ticket: Ticket | None = None
+
+    @property
+    def handoff(self) -> str | None:
+        """The hand-off whose ticket it holds. What it makes is marked with this, and is all it may read."""
+        return self.ticket.handoff if self.ticket else None
 
     def within(self, namespace: str | None) -> Caller:
         """The same caller in that namespace. Raises `Denied` if a token has fixed another."""

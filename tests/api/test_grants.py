@@ -26,7 +26,7 @@ def plan(**steps):
 
 
 def attempts(handle, assembly):
-    """For each method, parameters that aim at what the token must not have, and the error that each must give."""
+    """For each method, parameters that aim past the grant, and the error that each must give."""
     runs = [({"run": "theirs"}, "not_found"), ({"run": "broad"}, "denied"), ({"run": "indirect"}, "denied")]
     session = {"session": "theirs"}
     own = {
@@ -62,6 +62,13 @@ def attempts(handle, assembly):
             *(({"plan": plan(a={"tool": name, "args": args})}, None) for name, (args, _) in own.items()),
         ],
         "runs.list": [({}, None)],
+        "handoff.open": [
+            ({"session": "mine", "task": "t", "budget": 500, "tools": ["*", "shop__square"]}, None),
+            ({"session": "mine", "task": "t", "budget": 500, "include": [handle]}, "not_found"),
+        ],
+        "handoff.accept": [({"ticket": "other-token"}, "denied")],
+        "handoff.finish": [({"result": 1}, "denied")],
+        "handoff.wait": [({"handoff": f"h_{assembly.split('_')[1]}_00000000"}, "not_found")],
         "sessions.append": [({"session": "mine", "messages": [ASKS]}, None)],
         "sessions.run_tools": [({"session": "mine"}, None)],
         "sessions.history": [(session, None)],

@@ -70,7 +70,7 @@ def test_odd_names_become_unique_legal_names_that_survive_a_restart(daemon, quir
     running.stop()
     quirky.server(tools=[tool(name) for name in reversed(odd)])
     wl = running.start()
-    assert [wl.value(name) for name in names[-len(odd) :]] == odd
+    assert [wl.value(name) for name in [n for n in names if n.startswith("my_")][-len(odd) :]] == odd
 
 
 @pytest.mark.parametrize("stateless", [False, True], ids=["handshake", "stateless"])

@@ -8,10 +8,13 @@ import time
 from typing import Any
 
 from warmline.api.method import Client, Name, Params
+from warmline.api.tokens import NOBODY
+from warmline.caller import Caller
 from warmline.config.load import parse_server
 from warmline.dispatch.tool import legal_name
 from warmline.errors import NotFound, did_you_mean
-from warmline.values import Object, matches
+from warmline.handoff.records import read_ticket
+from warmline.values import Json, Object, matches
 from warmline.version import __version__
 
 
@@ -20,11 +23,24 @@ class Hello(Params):
     token: str | None = None
 
 
-def hello(client: Client, params: Hello) -> Object:
-    """Choose the connection's namespace, which is otherwise `default`, or take on a token's grant."""
-    services = client.services
-    caller = client.caller if params.token is None else services.tokens.identify(params.token)
-    client.caller = caller = caller.within(params.namespace)
+def hello(client: Client, params: Hello) -> Json:
+    """Choose the connection's namespace, which is otherwise `default`, or take on a token or a ticket."""
+    if params.token is None:
+        return _greet(client, client.caller.within(params.namespace))
+    if read_ticket(params.token) is None:
+        client.confine(client.services.tokens.identify(params.token).within(params.namespace))
+        return _greet(client, client.caller)
+    # Requests sent right behind this one must not run with the wider grant while the ticket is looked up.
+    client.confine(NOBODY)
+    return _identify(client, params.token, params.namespace)
+
+
+async def _identify(client: Client, token: str, namespace: str | None) -> Object:
+    return _greet(client, (await client.services.identify(token)).within(namespace))
+
+
+def _greet(client: Client, caller: Caller) -> Object:
+    services, client.caller = client.services, caller
     answer = {
         "version": __version__,
         "namespace": caller.namespace,

@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 from types import CoroutineType
+from typing import Any
 
 import structlog
 
 from warmline.api.method import Access, Client, Services
 from warmline.api.table import METHODS
-from warmline.caller import request_number
+from warmline.caller import Ticket, request_number
 from warmline.errors import Denied, Overloaded, Unavailable, UnknownMethod, WarmlineError, did_you_mean
 from warmline.values import Json, Object
 
@@ -61,11 +62,15 @@ class Desk:
         method = METHODS.get(name)
         if method is None:
             raise UnknownMethod(f"There is no method '{name[:200]}'.{did_you_mean(name, METHODS)}")
-        if method.access is not Access.ANY:
-            caller = client.caller
-            if not (caller.owner if method.access is Access.OWNER else caller.admin):
+        caller = client.caller
+        if method.access is not Access.TICKET:
+            allowed = {Access.OWNER: caller.owner, Access.ADMIN: caller.admin, Access.ANY: not caller.ticket}
+            if not allowed[method.access]:
                 raise Denied(f"{name} is only for {method.access.value}.")
-        return method.serve(client, method.parse(name, params))
+        parsed = method.parse(name, params)
+        if caller.ticket and name not in ("hello", "handoff.accept"):  # Those bring their own.
+            _confine(caller.ticket, name, parsed)
+        return method.serve(client, parsed)
 
     def _turn_away(self, name: str) -> None:
         if self._quiet and name != "status":
@@ -99,3 +104,13 @@ class Desk:
         )
         details = {"tool": error.data.get("tool")} if private else {"error": error.message[:1000]}
         _log.info("request failed", method=name[:200], kind=error.kind, **details)
+
+
+def _confine(ticket: Ticket, name: str, params: Any) -> None:
+    ticket.check()
+    session = getattr(params, "session", ticket.session)
+    # With no session, state is the whole namespace's.
+    if session != ticket.session and (session is not None or name.startswith("state.")):
+        raise Denied(f"A ticket reaches only its own session, '{ticket.session}'.")
+    if getattr(params, "recall", None) is not None:
+        raise Denied("A ticket cannot recall from the namespace's memory. Grant it the memory tools instead.")

@@ -24,7 +24,7 @@ def render(page: str) -> str:
         result = f"`{method.result}`" if method.result.startswith("{") else method.result
         lines += ["", f"### `{name}`", "", inspect.getdoc(method.serve) or "", ""]
         lines += [f"- Parameters: {params}", f"- Result: {result}"]
-        if method.access in (Access.ADMIN, Access.OWNER):
+        if method.access is not Access.TICKET:
             lines.append(f"- Only for {method.access.value}")
     lines += ["", "## Error kinds", "", "| Kind | Code | Python class | Meaning |", "|---|---|---|---|"]
     lines += [f"| `{kind}` | {cls.code} | `{cls.__name__}` | {cls.__doc__} |" for kind, cls in KINDS.items()]

@@ -19,9 +19,9 @@ class GetResult(Params):
 async def get_result(client: Client, params: GetResult) -> Object:
     """A stored value, or the part at `path`. `offset` and `limit` page a list or a string."""
     view = view_of(params.path, params.max_tokens)
-    value = await client.services.results.get(client.caller.namespace, params.handle)
+    value = await client.services.results.read(client.caller, params.handle)
     return await view.page(value, params.offset, params.limit)
 
 
-def view_of(select: str | None, max_tokens: int | None) -> View:
-    return View(None if select is None else Path.parse(select), max_tokens)
+def view_of(select: str | None, max_tokens: int | None, reader: str | None = None) -> View:
+    return View(None if select is None else Path.parse(select), max_tokens, reader)

@@ -151,7 +151,7 @@ async def _bound(client: Client, report: Object, max_tokens: int | None) -> Obje
     if max_tokens is None:
         return report
     namespace = client.caller.namespace
-    view, holder = View(max_tokens=max_tokens), Partition(KIND, namespace, report["run"])
+    view, holder = View(None, max_tokens, client.caller.handoff), Partition(KIND, namespace, report["run"])
     steps = [each for step in report["steps"].values() for each in (step, *step.get("items", ()))]
     for part, key in [(report, "output"), *((step, "value") for step in steps)]:
         if key in part:

@@ -133,10 +133,10 @@ async def list_sessions(client: Client, params: ListSessions) -> Object:
 
 
 async def delete(client: Client, params: NamedSession) -> Object:
-    """Erase the session's messages and all that was derived from them. Its forks stand alone."""
+    """Erase the session's messages and all derived from them, its hand-offs too. Its forks stand alone."""
     sessions = client.services.sessions
     session = await sessions.find(client.caller, params.session)
-    if session:
-        await client.services.context.answering.forget(session)
-        await sessions.delete(session)
+    for each in [*await client.services.handoffs.descendants(session), session] if session else ():
+        await client.services.context.answering.forget(each)
+        await sessions.delete(each)
     return {"deleted": session is not None}

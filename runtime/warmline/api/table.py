@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from warmline.api import admin, context, results, runs, sessions, state, tools
+from warmline.api import admin, context, handoff, results, runs, sessions, state, tools
 from warmline.api.method import Access, Method, Params
 
 _SERVER = "{state, connections, in_flight, tools, error?}"
@@ -16,7 +16,9 @@ _ASSEMBLY = (
 _REPORT = "a run's report"
 
 METHODS: dict[str, Method[Any]] = {
-    "hello": Method(admin.Hello, admin.hello, "{version, namespace, instance, durable, config?}"),
+    "hello": Method(
+        admin.Hello, admin.hello, "{version, namespace, instance, durable, config?}", Access.TICKET
+    ),
     "status": Method(
         Params,
         admin.status,
@@ -32,35 +34,44 @@ METHODS: dict[str, Method[Any]] = {
         tools.ListTools,
         tools.list_tools,
         "{tools: [{name, description, input_schema, output_schema?, effect}], next?}",
+        Access.TICKET,
     ),
-    "tools.search": Method(tools.SearchTools, tools.search_tools, "{mode, tools}"),
+    "tools.search": Method(tools.SearchTools, tools.search_tools, "{mode, tools}", Access.TICKET),
     "tools.call": Method(
-        tools.CallTool, tools.call_tool, "{value, cached, content?, handle?, content_handle?, warning?}"
+        tools.CallTool,
+        tools.call_tool,
+        "{value, cached, content?, handle?, content_handle?, warning?}",
+        Access.TICKET,
     ),
-    "results.get": Method(results.GetResult, results.get_result, "{value, next?, warning?}"),
-    "runs.start": Method(runs.StartRun, runs.start_run, _REPORT),
-    "runs.get": Method(runs.GetRun, runs.get_run, _REPORT),
+    "results.get": Method(results.GetResult, results.get_result, "{value, next?, warning?}", Access.TICKET),
+    "runs.start": Method(runs.StartRun, runs.start_run, _REPORT, Access.TICKET),
+    "runs.get": Method(runs.GetRun, runs.get_run, _REPORT, Access.TICKET),
     "runs.list": Method(
-        runs.ListRuns, runs.list_runs, "{runs: [{run, status, started, ended?, error?}], next?}"
+        runs.ListRuns,
+        runs.list_runs,
+        "{runs: [{run, status, started, ended?, error?}], next?}",
+        Access.TICKET,
     ),
-    "runs.watch": Method(runs.NamedRun, runs.watch_run, _REPORT),
-    "runs.cancel": Method(runs.NamedRun, runs.cancel_run, _REPORT),
-    "runs.resume": Method(runs.Resume, runs.resume_run, _REPORT),
-    "runs.rollback": Method(runs.RollBack, runs.roll_back_run, _REPORT),
-    "sessions.append": Method(sessions.Append, sessions.append, "{length}"),
+    "runs.watch": Method(runs.NamedRun, runs.watch_run, _REPORT, Access.TICKET),
+    "runs.cancel": Method(runs.NamedRun, runs.cancel_run, _REPORT, Access.TICKET),
+    "runs.resume": Method(runs.Resume, runs.resume_run, _REPORT, Access.TICKET),
+    "runs.rollback": Method(runs.RollBack, runs.roll_back_run, _REPORT, Access.TICKET),
+    "sessions.append": Method(sessions.Append, sessions.append, "{length}", Access.TICKET),
     "sessions.run_tools": Method(
         sessions.RunTools,
         sessions.run_tools,
         "{results: [{call_id, tool, value?, cached?, handle?, error?}]}",
+        Access.TICKET,
     ),
     "sessions.history": Method(
-        sessions.ReadHistory, sessions.read_history, "{messages, system?, left_out?, next?}"
+        sessions.ReadHistory, sessions.read_history, "{messages, system?, left_out?, next?}", Access.TICKET
     ),
-    "sessions.prune": Method(sessions.Prune, sessions.prune, "{value, handle}"),
+    "sessions.prune": Method(sessions.Prune, sessions.prune, "{value, handle}", Access.TICKET),
     "sessions.compact": Method(
         sessions.NamedSession,
         sessions.compact,
         "{before, after, milestones: [{start, end, summary, by}], pending, warning?}",
+        Access.TICKET,
     ),
     "sessions.checkpoint": Method(sessions.MakeCheckpoint, sessions.checkpoint, "{length}"),
     "sessions.fork": Method(sessions.Fork, sessions.fork, "{length}"),
@@ -70,13 +81,15 @@ METHODS: dict[str, Method[Any]] = {
         "{sessions: [{session, length, tokens, pending, created, updated}], next?}",
     ),
     "sessions.delete": Method(sessions.NamedSession, sessions.delete, "{deleted}"),
-    "state.set": Method(state.SetState, state.set_state, "{version}"),
-    "state.get": Method(state.GetState, state.get_state, _FACT),
-    "state.commit": Method(state.CommitState, state.commit_state, "{versions}"),
-    "state.list": Method(state.ListState, state.list_state, f"{{entries: [{_FACT}], next?}}"),
-    "state.delete": Method(state.DeleteState, state.delete_state, "{deleted}"),
-    "state.watch": Method(state.SomeState, state.watch_state, f"{{entries: [{_FACT}], next?}}"),
-    "context.assemble": Method(context.Assemble, context.assemble, f"{{{_ASSEMBLY}}}"),
+    "state.set": Method(state.SetState, state.set_state, "{version}", Access.TICKET),
+    "state.get": Method(state.GetState, state.get_state, _FACT, Access.TICKET),
+    "state.commit": Method(state.CommitState, state.commit_state, "{versions}", Access.TICKET),
+    "state.list": Method(state.ListState, state.list_state, f"{{entries: [{_FACT}], next?}}", Access.TICKET),
+    "state.delete": Method(state.DeleteState, state.delete_state, "{deleted}", Access.TICKET),
+    "state.watch": Method(
+        state.SomeState, state.watch_state, f"{{entries: [{_FACT}], next?}}", Access.TICKET
+    ),
+    "context.assemble": Method(context.Assemble, context.assemble, f"{{{_ASSEMBLY}}}", Access.TICKET),
     "context.get": Method(
         context.GetAssembly, context.get_assembly, f"{{{_ASSEMBLY}, session, at, format, transient, state}}"
     ),
@@ -84,5 +97,17 @@ METHODS: dict[str, Method[Any]] = {
         context.Explain,
         context.explain,
         "{verdict, evidence: [{tier, element, reason, excerpt?}], assembly?}",
+    ),
+    "handoff.open": Method(
+        handoff.Open, handoff.open_handoff, "{handoff, ticket, brief, tokens: {parent, brief}}", Access.TICKET
+    ),
+    "handoff.accept": Method(
+        handoff.Accept, handoff.accept, "{session, brief, messages, system?}", Access.TICKET
+    ),
+    "handoff.finish": Method(
+        handoff.Finish, handoff.finish, "{status, result, summary?, handle?}", Access.TICKET
+    ),
+    "handoff.wait": Method(
+        handoff.Await, handoff.wait, "{status, result?, summary?, handle?}", Access.TICKET
     ),
 }

@@ -8,12 +8,16 @@ import os
 import secrets
 from pathlib import Path
 
-from warmline.caller import Caller
+from warmline.caller import Caller, Ticket
 from warmline.config.settings import Http
 from warmline.errors import Denied, Unavailable
 
 ADMIN = Caller(owner=False)
 """May choose any namespace, but not launch programs."""
+NOBODY = Caller(
+    "", (), admin=False, owner=False, confined=True, ticket=Ticket("", "", "", (), 0, finished=True)
+)
+"""May only say `hello`."""
 
 
 class Tokens:

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeAlias, TypeVar
 
 from warmline.client import resend
 from warmline.client.connection import DROPPED
-from warmline.client.endpoint import CLOSED, Endpoint, StrPath, endpoint
+from warmline.client.endpoint import CLOSED, Endpoint, StrPath
 from warmline.client.methods import ClientMethods
 from warmline.client.multiplexed import Multiplexed
 from warmline.client.request import Request, Subscription
@@ -58,6 +58,11 @@ class AsyncLink:
             self._dialing.cancel()
             await asyncio.wait([self._dialing])
         await asyncio.gather(*(connection.close() for connection in self._every))
+
+    def adopt(self, ticket: str) -> None:
+        """Carry out later requests on connections that this ticket confines."""
+        self._dial.present(ticket)
+        self._shared = None
 
     async def perform(self, request: Request[T]) -> T:
         outcome = request.parse(await self._exchange(request))
@@ -163,7 +168,7 @@ def aconnect(
     token: str | None = None,
 ) -> AsyncClient:
     """As `connect`, for asyncio. Await it, or enter it with `async with`."""
-    dial = endpoint(config, socket, url, namespace, token)
+    dial = Endpoint(config, socket, url, namespace, token)
     if url is None:
         return AsyncClient(AsyncLink(dial, Multiplexed))
     from warmline.client.remote_multiplexed import RemoteMultiplexed

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeAlias, TypeVar
 
 from warmline.client import resend
 from warmline.client.connection import DROPPED, Connection
-from warmline.client.endpoint import CLOSED, Endpoint, StrPath, endpoint
+from warmline.client.endpoint import CLOSED, Endpoint, StrPath
 from warmline.client.methods import ClientMethods
 from warmline.client.request import Request, Subscription
 from warmline.client.resend import Dropped, NotSent
@@ -36,6 +36,11 @@ class BlockingLink:
 
     def close(self) -> None:
         self._closed = True
+        self._drop_idle()
+
+    def adopt(self, ticket: str) -> None:
+        """Carry out later requests on connections that this ticket confines."""
+        self._dial.present(ticket)
         self._drop_idle()
 
     def perform(self, request: Request[T]) -> T:
@@ -152,6 +157,6 @@ def connect(
     `socket` or `url` names a daemon instead, and starts nothing. Raises `BadFile` for a bad config,
     `Denied` for a bad token, and `Unavailable` if the daemon cannot start or does not answer.
     """
-    link = BlockingLink(endpoint(config, socket, url, namespace, token))
+    link = BlockingLink(Endpoint(config, socket, url, namespace, token))
     link.open()
     return Client(link)

@@ -1,4 +1,4 @@
-"""Where a client's connections come from. Another transport is another `Endpoint`."""
+"""Where a client's connections come from."""
 
 from __future__ import annotations
 
@@ -15,24 +15,41 @@ from warmline.errors import InvalidRequest
 from warmline.locate import locate
 
 StrPath: TypeAlias = str | os.PathLike[str]
-Endpoint: TypeAlias = Callable[[], Connection]
-"""Blocks, for a bounded time, until it has a new connection that has said `hello`."""
 
 CLOSED = "This client is closed. Connect again."
 
 
-def endpoint(
-    config: StrPath | None, socket: StrPath | None, url: str | None, namespace: str | None, token: str | None
-) -> Endpoint:
-    """Settle the address now, so that a later change of folder or environment cannot move it."""
-    if len(named := given(config=config, socket=socket, url=url)) > 1:
-        raise InvalidRequest(f"{'= and '.join(named)}= each say where the daemon is. Give only one.")
-    if url is not None:
-        from warmline.client.remote import RemoteEndpoint
+class Endpoint:
+    """Settles the address at once, so that a later change of folder or environment cannot move it."""
 
-        return RemoteEndpoint(url, token, given(namespace=namespace))
-    hello = given(namespace=namespace, token=token)
-    if socket is None:
-        place = locate(config)
-        return lambda: process.reach(place, hello)[0]
-    return partial(dial, Path(socket).expanduser().absolute(), hello)
+    def __init__(
+        self,
+        config: StrPath | None,
+        socket: StrPath | None,
+        url: str | None,
+        namespace: str | None,
+        token: str | None,
+    ) -> None:
+        if len(named := given(config=config, socket=socket, url=url)) > 1:
+            raise InvalidRequest(f"{'= and '.join(named)}= each say where the daemon is. Give only one.")
+        self._url = url
+        self._socket = None if socket is None else Path(socket).expanduser().absolute()
+        self._place = locate(config) if url is None and socket is None else None
+        self._dial: Callable[[], Connection]
+        self.present(token, namespace)
+
+    def __call__(self) -> Connection:
+        """Blocks, for a bounded time, until it has a new connection that has said `hello`."""
+        return self._dial()
+
+    def present(self, token: str | None, namespace: str | None = None) -> None:
+        """Make later connections with this token."""
+        hello, place = given(namespace=namespace, token=token), self._place
+        if self._url is not None:
+            from warmline.client.remote import RemoteEndpoint
+
+            self._dial = RemoteEndpoint(self._url, token, given(namespace=namespace))
+        elif place:
+            self._dial = lambda: process.reach(place, hello)[0]
+        elif self._socket:
+            self._dial = partial(dial, self._socket, hello)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from warmline.client.handles import Results
+from warmline.client.handoff import Handoffs
 from warmline.client.providers import Format
 from warmline.client.request import Link, Methods, Request, given, listing, method, plain, several
 from warmline.client.results import CallResult, Changes, Progress, Run, ServerStatus, Status, Tool, read
@@ -27,6 +28,7 @@ class ClientMethods(Methods[Link]):
         self.results: Results[Link] = Results(link)
         self.sessions: Sessions[Link] = Sessions(link)
         self.state: State[Link] = State(link, None)
+        self.handoff: Handoffs[Link] = Handoffs(link)
         self.context: Context[Link] = Context(link)
 
     def session(

@@ -37,7 +37,7 @@ _READS = frozenset(
         "handoff.wait",
     }
 )
-_REPEATABLE = frozenset({"sessions.compact", "sessions.prune"})
+_REPEATABLE = frozenset({"sessions.compact", "sessions.prune", "handoff.accept"})
 _GUARDS = {"runs.start": "run", "sessions.append": "key", "sessions.run_tools": "key"}
 """The parameter by which the daemon knows a repeat of each of these."""
 _READ_EFFECTS = ("pure", "read")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, get_args
 
 from warmline.client import providers
+from warmline.client.handoff import OpenedHandoff
 from warmline.client.providers import Format, Message
-from warmline.client.request import Link, Methods, Request, given, listing, method, several, spawner
+from warmline.client.request import Link, Methods, Request, given, listing, method, plain, several, spawner
 from warmline.client.results import read
 from warmline.client.session_results import (
     Assembly,
@@ -121,6 +122,27 @@ class SessionMethods(Methods[Link]):
     def prune(self, call_id: str, select: str) -> Request[Pruned]:
         """From now on, show only the part of that call's result at the JMESPath, and its handle."""
         return Request("sessions.prune", self._params(call_id=call_id, select=select), partial(read, Pruned))
+
+    @method
+    def hand_off(
+        self,
+        task: str,
+        *,
+        budget: int,
+        tools: str | Sequence[str] | None = None,
+        include: str | Sequence[str] | None = None,
+        returns: Mapping[str, Any] | None = None,
+        vector: bool = False,
+        ttl: float | str | None = None,
+        call_id: str | None = None,
+    ) -> Request[OpenedHandoff]:
+        """Make a brief of at most `budget` tokens, and a ticket that grants a sub-agent those `tools`.
+
+        `include` names state keys and handles, and `returns` is the JSON Schema of the result.
+        """
+        params = self._params(task=task, budget=budget, tools=several(tools), include=several(include))
+        params |= given(returns=plain(returns), vector=vector, ttl=ttl, call_id=call_id)
+        return Request("handoff.open", params, partial(read, OpenedHandoff))
 
     @method
     def compact(self) -> Request[Compaction]:

@@ -110,7 +110,7 @@ class Answering:
         )
         shown = {"value": value, "content": result.content, "warning": result.warning}
         if max_tokens is not None:
-            view, results = View(max_tokens=max_tokens), self._sessions.results
+            view, results = View(None, max_tokens, caller.handoff), self._sessions.results
             shown |= await view.of(
                 value, results, caller.namespace, content=result.content, holder=session.partition
             )

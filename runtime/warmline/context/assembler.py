@@ -27,7 +27,7 @@ from warmline.sessions import records
 from warmline.sessions.catalog import Sessions
 from warmline.sessions.identity import Session
 from warmline.sessions.message import Format
-from warmline.sessions.state import State
+from warmline.sessions.state import Fact, State
 from warmline.text.tokens import estimate_value
 from warmline.values import Object
 
@@ -79,7 +79,7 @@ class Assembler:
         scene, own, shared, (fit, last) = await asyncio.gather(
             self._scenes.load(session),
             self._state.facts(caller.namespace, session),
-            self._state.facts(caller.namespace, None),
+            self._shared_facts(caller),
             self._sessions.read(session, _FIT, compactor.LAST),
         )
         tools = await self._tools(caller, order, scene)
@@ -112,6 +112,10 @@ class Assembler:
         messages = await self._scenes.messages(session, recipe.outline, recipe.length)
         return session, recipe, await asyncio.to_thread(recipe.pieces, messages, session.uid)
 
+    async def _shared_facts(self, caller: Caller) -> list[Fact]:
+        """A ticket has what its brief gave it of the namespace's state, and no more."""
+        return [] if caller.ticket else await self._state.facts(caller.namespace, None)
+
     async def _tools(self, caller: Caller, order: Order, scene: Scene) -> list[Object]:
         # Bedrock refuses a history with tool blocks unless some tool is offered.
         if order.tools is None and not (order.format == "bedrock" and scene.head.has_calls):
@@ -127,7 +131,7 @@ class Assembler:
         return [shapes.describe(tool, order.format) for tool in chosen]
 
 
-def _stood(fact: Struct, scope: str) -> Object:
+def _stood(fact: Fact, scope: str) -> Object:
     return {"scope": scope, **{key: value for key, value in structs.asdict(fact).items() if key != "ended"}}
 
 

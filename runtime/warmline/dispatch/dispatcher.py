@@ -81,6 +81,8 @@ class Dispatcher:
         return outcome if isinstance(outcome, Outcome) else await outcome
 
     def _begin(self, tool: Tool, call: Call, now: float) -> Outcome | Coroutine[Any, Any, Outcome]:
+        if call.caller.ticket:
+            call.session = call.caller.ticket.session  # Whatever door it came through, it has no other.
         tool.validate(call.args)
         if tool.perform:
             return tool.perform(call)

@@ -61,7 +61,9 @@ class Keys:
         With a `holder`, the key outlasts its retention until it is sealed or the holder is gone.
         """
         self._dispatcher.registry.check_grant(call.tool, call.caller)
-        partition = Partition(KIND, call.caller.namespace, key)
+        # A ticket has keys of its own, or it could read back the outcomes of its parent's calls.
+        own = f"{call.caller.handoff}/{key}" if call.caller.ticket and holder is None else key
+        partition = Partition(KIND, call.caller.namespace, own)
         fingerprint = await aside(values.is_large(call.args), values.digest, [call.tool, call.args])
         attempt = self._attempts.get(partition)
         if attempt is None:

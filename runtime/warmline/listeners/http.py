@@ -84,9 +84,11 @@ class HttpListener:
                 {"status": "stopping" if stopping else "ok"}, status=503 if stopping else 200
             )
         try:
-            caller = self._authenticate(headers.get("Authorization", ""))
+            caller = await self._authenticate(headers.get("Authorization", ""))
         except Denied as error:
             return refusal(401, error, {"WWW-Authenticate": 'Bearer realm="warmline"'})
+        except Unavailable as error:
+            return refusal(503, error)
         try:
             caller = caller.within(headers.get("Warmline-Namespace"))
         except WarmlineError as error:
@@ -98,13 +100,13 @@ class HttpListener:
             return await route(request, caller)
         return refusal(404, NotFound("Nothing is served here. The paths are /rpc, /ws, /mcp and /healthz."))
 
-    def _authenticate(self, authorization: str) -> Caller:
-        if self._settings.auth == "none":
-            return ADMIN
+    async def _authenticate(self, authorization: str) -> Caller:
         scheme, _, token = authorization.partition(" ")
+        if self._settings.auth == "none":
+            return await self._desk.services.handoffs.admit(token.strip()) or ADMIN
         if scheme.lower() != "bearer":
             raise Denied("Send `Authorization: Bearer TOKEN`, with one of http.tokens or state_dir/token.")
-        return self._desk.services.tokens.identify(token.strip())
+        return await self._desk.services.identify(token.strip())
 
 
 @lru_cache(maxsize=256)

@@ -7,13 +7,15 @@ depends on no decision of the scheduler's.
 
 from __future__ import annotations
 
+from dataclasses import replace
+from math import inf
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from warmline import values
-from warmline.caller import Caller
+from warmline.caller import Caller, Ticket
 from warmline.effort import aside
 from warmline.errors import NotFound
 from warmline.plans.plan import Findings, parse
@@ -30,6 +32,8 @@ class Start(Struct, omit_defaults=True):
     inputs: Object
     session: str | None = None
     grant: tuple[str, ...] | None = None
+    handles: tuple[str, ...] = ()
+    """Those of the starter's brief, if it held a ticket."""
 
 
 class State(Struct, omit_defaults=True):
@@ -72,7 +76,8 @@ read_head = msgspec.json.Decoder(Head).decode
 
 
 def start_of(run: Run) -> bytes:
-    return values.encode(Start(run.plan.text, run.inputs, run.session, run.caller.tools))
+    handles = run.caller.ticket.handles if run.caller.ticket else ()
+    return values.encode(Start(run.plan.text, run.inputs, run.session, run.caller.tools, handles))
 
 
 def state_of(node: Node, run: Run) -> State:
@@ -122,7 +127,11 @@ def _rebuild(partition: Partition, head: bytes, start_data: bytes, log: list[byt
     start = msgspec.json.decode(start_data, type=Start)
     plan = parse(start.plan, len(start.plan["steps"]), Findings())
     caller = Caller(partition.namespace, start.grant, admin=False, owner=False)
-    run = Run(partition.name, caller, plan, start.inputs, start.session, read_head(head))
+    summary = read_head(head)
+    if summary.handoff:
+        # Only the ticket's limits are needed, for the steps that read results or run plans.
+        caller = replace(caller, ticket=Ticket(summary.handoff, start.session or "", "", start.handles, inf))
+    run = Run(partition.name, caller, plan, start.inputs, start.session, summary)
     nodes = dict(run.nodes)
     for entry in log:
         batch = msgspec.json.decode(entry, type=Batch)

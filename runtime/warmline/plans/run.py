@@ -148,6 +148,8 @@ class Head(Struct, omit_defaults=True):
     back_to: str | None = None
     reach: tuple[str, ...] = ()
     """The starter's grant, if the plan has a tool that calls others and so may use any of it."""
+    handoff: str | None = None
+    """Of the ticket that started it."""
 
     def add_tools(self, tools: tuple[str, ...], starter: Caller) -> None:
         self.tools = tuple(sorted({*self.tools, *tools}))
@@ -155,7 +157,8 @@ class Head(Struct, omit_defaults=True):
             self.reach = ("*",) if starter.tools is None else starter.tools
 
     def is_open_to(self, caller: Caller) -> bool:
-        return all(map(caller.may_call, self.tools)) and caller.covers(self.reach)
+        own = caller.handoff in (None, self.handoff)
+        return own and all(map(caller.may_call, self.tools)) and caller.covers(self.reach)
 
     def summary(self, run_id: str) -> Object:
         summary: Object = {"run": run_id, "status": self.status, "started": self.started}

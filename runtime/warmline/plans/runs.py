@@ -55,10 +55,10 @@ class Runs:
         fingerprint = await aside(values.is_large(asked), values.digest, asked)
         try:
             plan, tools = await admit(text, caller, self._dispatcher.registry, self._settings().limits.steps)
-            head = Head(fingerprint, (), time.time(), "running")
+            head = Head(fingerprint, (), time.time(), "running", handoff=caller.handoff)
             head.add_tools(tools, caller)
             run = Run(run_id or uuid.uuid4().hex, caller, plan, plan.inputs | inputs, session, head)
-            await self._hold(plan, run.partition)
+            await self._hold(plan, caller, run.partition)
             return await self._tasks.finish(self._create(run))
         except WarmlineError as refusal:
             # A run that exists is the answer, even if its plan would be refused today.
@@ -134,7 +134,7 @@ class Runs:
                 plan, tools = await admit(text, run.caller, registry, max_steps, only=steps)
                 run.head.add_tools(tools, run.caller)
                 _check_grant(caller, run.head)
-                await self._hold(plan, run.partition)
+                await self._hold(plan, caller, run.partition)
             revision.resume(plan, redo, repeat)
             revision.require_values(verdicts)
 
@@ -186,8 +186,9 @@ class Runs:
         await self._tasks.wait()
         await asyncio.gather(*(runner.let_go() for runner in self._runners.values()))
 
-    async def _hold(self, plan: Plan, holder: Partition) -> None:
+    async def _hold(self, plan: Plan, caller: Caller, holder: Partition) -> None:
         for handle, needed in plan.handles.items():
+            await self._results.permit(caller, handle)
             try:
                 await self._results.hold(holder.namespace, handle, holder)
             except NotFound:
@@ -258,4 +259,4 @@ def _run_of(found: Runner | Run) -> Run:
 
 def _check_grant(caller: Caller, head: Head) -> None:
     if not head.is_open_to(caller):
-        raise Denied("This run uses tools that your grant does not cover. Use a token that covers them all.")
+        raise Denied("Your grant does not cover this run. Use a token that covers all its tools.")

@@ -13,14 +13,15 @@ from contextlib import suppress
 from hashlib import blake2b
 
 from warmline import values
+from warmline.caller import Caller
 from warmline.effort import aside
-from warmline.errors import NotFound
+from warmline.errors import Denied, NotFound
 from warmline.store.base import CheckFailed, Commit, Entry, Partition, Store
 from warmline.values import Json
 
 KIND = "result"
 HANDLE = re.compile(r"\br_[a-z2-7]{19}\b")
-_HOLD = "hold/"
+_HOLD, _READER = "hold/", "reader/"
 
 
 class Results:
@@ -33,14 +34,36 @@ class Results:
         self.resolvers: list[Callable[[str, str], Awaitable[tuple[Json] | None]]] = []
         """For handles of other forms. Given a namespace and a handle, each gives `(value,)` or None."""
 
-    async def put(self, namespace: str, value: Json, holder: Partition | None = None) -> str:
-        """Store the value durably, or renew it. It is kept at least as long as the `holder` exists."""
+    async def put(
+        self, namespace: str, value: Json, holder: Partition | None = None, reader: str | None = None
+    ) -> str:
+        """Store the value durably, or renew it. It is kept at least as long as the `holder` exists.
+
+        `reader` is a hand-off whose ticket may read it.
+        """
         handle, data = await aside(values.is_large(value), _name, namespace, value)
         partition = Partition(KIND, namespace, handle)
-        if not await self._renew(partition, holder):
-            puts = {"head": values.encode({"size": len(data)}), "value": data, **_use(holder)}
+        use = _use(holder) | ({_READER + reader: b""} if reader else {})
+        if not await self._renew(partition, use):
+            puts = {"head": values.encode({"size": len(data)}), "value": data, **use}
             await self._store.commit(Commit(partition, puts, stamp=time.time()))
         return handle
+
+    async def permit(self, caller: Caller, handle: str) -> None:
+        """Raises `Denied` if the caller holds a ticket, and the handle is neither its own nor its brief's."""
+        ticket = caller.ticket
+        if ticket is None or handle in ticket.handles or handle.startswith(f"m_{ticket.session_uid}_"):
+            return
+        if not (await self._store.get(Partition(KIND, caller.namespace, handle), [_READER + ticket.handoff]))[
+            0
+        ]:
+            raise Denied(
+                "A ticket can read only its own results and its brief's. The parent can `include` more."
+            )
+
+    async def read(self, caller: Caller, handle: str) -> Json:
+        await self.permit(caller, handle)
+        return await self.get(caller.namespace, handle)
 
     async def get(self, namespace: str, handle: str) -> Json:
         """Raises `NotFound`."""
@@ -54,7 +77,7 @@ class Results:
 
     async def hold(self, namespace: str, handle: str, holder: Partition) -> None:
         """Keep the result as long as the holder exists. Raises `NotFound`."""
-        if not await self._renew(Partition(KIND, namespace, handle), holder):
+        if not await self._renew(Partition(KIND, namespace, handle), _use(holder)):
             await self.get(namespace, handle)  # One of another form lasts as long as what it leads into.
 
     async def disown(self, namespace: str, handle: str, holder: Partition) -> None:
@@ -89,11 +112,10 @@ class Results:
             return True
         return False
 
-    async def _renew(self, partition: Partition, holder: Partition | None) -> bool:
+    async def _renew(self, partition: Partition, puts: dict[str, bytes]) -> bool:
         [head] = await self._store.get(partition, ["head"])
         if head:
             with suppress(CheckFailed):
-                puts = _use(holder)
                 await self._store.commit(
                     Commit(partition, puts, versions={"head": head.version}, stamp=time.time())
                 )

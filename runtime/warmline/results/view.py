@@ -20,6 +20,8 @@ from warmline.values import Json, Object
 class View:
     select: Path | None = None
     max_tokens: int | None = None
+    reader: str | None = None
+    """The hand-off whose ticket may follow the handle."""
 
     async def of(
         self,
@@ -38,10 +40,10 @@ class View:
         shown = await aside(self.max_tokens is not None or values.is_large(whole), self._cut, value, content)
         try:
             if shown["value"] is not value:
-                shown["handle"] = await results.put(namespace, value, holder)
+                shown["handle"] = await results.put(namespace, value, holder, self.reader)
             if content and content is not value and shown["content"] is not content:
-                shown["content_handle"] = await results.put(namespace, content, holder)
-                shown.setdefault("handle", await results.put(namespace, value, holder))
+                shown["content_handle"] = await results.put(namespace, content, holder, self.reader)
+                shown.setdefault("handle", await results.put(namespace, value, holder, self.reader))
         except Unavailable as error:
             cause = Unavailable(f"The value is given whole, since it could not be stored. {error.message}")
             return whole | {"warning": cause.brief()}

@@ -1,0 +1,114 @@
+"""Methods about long-term memory."""
+
+from __future__ import annotations
+
+import time
+from typing import Annotated, Any, TypeAlias
+
+from msgspec import Meta
+
+from warmline import values
+from warmline.api.method import Client, Limit, Name, Offset, Params, Query, Wait, page, seconds_to_wait
+from warmline.effort import aside
+from warmline.errors import InvalidRequest
+from warmline.memory import entities, items
+from warmline.memory.recall import Question
+from warmline.memory.records import TRUSTED
+from warmline.sessions.state import Source
+from warmline.values import Object
+
+Sources: TypeAlias = Annotated[tuple[Source, ...], Meta(min_length=1)]
+_PAGE = 1000
+
+
+class StoreItems(Params):
+    items: list[Any]
+    wait: Wait = False
+
+
+async def store(client: Client, params: StoreItems) -> Object:
+    """Store all the items or none. The same `id` again replaces. `wait` also waits for the vectors."""
+    patience, memory = seconds_to_wait(params.wait), client.services.memory
+    drafts = await aside(values.is_large(params.items), items.parse, params.items, time.time())
+    await memory.store(client.caller.namespace, drafts, patience)
+    return {"ids": [draft.fact.id for draft in drafts]}
+
+
+class Recall(Params):
+    query: Query
+    limit: Limit = 10
+    entity: Name | None = None
+    session: Name | None = None
+    as_of: float | str | None = None
+    sources: Sources = TRUSTED
+
+
+async def recall(client: Client, params: Recall) -> Object:
+    """The facts and the messages of sessions that best match plain words, best first."""
+    question = Question(
+        params.query, params.limit, params.entity, params.session, _as_of(params.as_of), params.sources
+    )
+    return (await client.services.memory.recall(client.caller.namespace, question)).describe()
+
+
+class Relate(Params):
+    subject: Name
+    relation: Name
+    object: Name
+
+
+async def relate(client: Client, params: Relate) -> Object:
+    """Store a triple, once however often it is sent. Gives its `id`, and the subject as `memory.entity` does."""
+    memory, namespace = client.services.memory, client.caller.namespace
+    draft = items.triple(params.subject, params.relation, params.object, time.time())
+    await memory.store(namespace, [draft])
+    subject = await entities.describe(memory.facts, namespace, entities.Inquiry(params.subject))
+    return subject | {"id": draft.fact.id}
+
+
+class ShowEntity(Params):
+    entity: Name
+    as_of: float | str | None = None
+    sources: Sources = TRUSTED
+    history: bool = False
+    offset: Offset = 0
+    limit: Limit | None = None
+
+
+async def show_entity(client: Client, params: ShowEntity) -> Object:
+    """All that is known of an entity, which may be nothing. `history` adds every value that its keys have had."""
+    inquiry = entities.Inquiry(
+        params.entity, params.sources, _as_of(params.as_of), params.history, params.offset, params.limit
+    )
+    return await entities.describe(client.services.memory.facts, client.caller.namespace, inquiry)
+
+
+class ListFacts(Params):
+    offset: Annotated[int, Meta(ge=0, lt=10**18)] = 0
+    limit: Limit = _PAGE
+
+
+async def list_facts(client: Client, params: ListFacts) -> Object:
+    """Every fact in the order of storing, replaced ones too. `offset` is a page's `next`, and not a count."""
+    limit, now = min(params.limit, _PAGE), time.time()
+    facts = await client.services.memory.facts.since(client.caller.namespace, params.offset, limit + 1)
+    shown = len(page("items", facts, 0, limit)["items"])
+    listed = {"items": [fact.describe() for fact in facts[:shown] if not fact.expired(now)]}
+    return listed | ({"next": facts[shown].order} if shown < len(facts) else {})
+
+
+class Forget(Params):
+    ids: list[Name] | None = None
+    entity: Name | None = None
+
+
+async def forget(client: Client, params: Forget) -> Object:
+    """Erase facts and the values that they replaced, or all of an entity, from the store and the index."""
+    if (params.ids is None) == (params.entity is None):
+        raise InvalidRequest("Give either `ids` or `entity`, to say what to forget.")
+    memory, namespace = client.services.memory, client.caller.namespace
+    return {"forgotten": await memory.forget(namespace, params.ids or (), params.entity)}
+
+
+def _as_of(value: float | str | None) -> float | None:
+    return None if value is None else items.moment("as_of", value)

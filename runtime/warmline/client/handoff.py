@@ -1,0 +1,71 @@
+"""The methods under `client.handoff`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from msgspec import Struct, field
+
+from warmline.client import providers
+from warmline.client.providers import Format
+from warmline.client.request import Link, Methods, Request, given, method
+from warmline.client.results import read
+from warmline.values import Json
+
+
+class OpenedHandoff(Struct, frozen=True, kw_only=True):
+    """The `ticket` is for the sub-agent, and `handoff` is what to wait for."""
+
+    handoff: str
+    ticket: str
+    brief: dict[str, Any]
+    tokens: dict[str, int] = field(default_factory=dict)
+
+
+class AcceptedHandoff(Struct, frozen=True, kw_only=True):
+    """The sub-agent's own session, and its first request."""
+
+    session: str
+    brief: dict[str, Any]
+    messages: list[Any]
+    system: Any = None
+
+
+class HandoffOutcome(Struct, frozen=True, kw_only=True):
+    """`status` is `open`, `accepted`, `finished` or `expired`. `handle` names a result that was pruned."""
+
+    status: str
+    result: Any = None
+    summary: str | None = None
+    handle: str | None = None
+
+
+class Handoffs(Methods[Link]):
+    """A hand-off is opened from its parent, with `Session.hand_off`."""
+
+    @method
+    def accept(
+        self, ticket: str, *, format: Format = "openai", budget: int | None = None
+    ) -> Request[AcceptedHandoff]:
+        """Take on the task. From now on this client is confined by the ticket, on later connections too."""
+
+        def parse(result: Json) -> AcceptedHandoff:
+            self._link.adopt(ticket)
+            return read(
+                AcceptedHandoff, result | {"messages": providers.from_json(result["messages"], format)}
+            )
+
+        return Request("handoff.accept", given(ticket=ticket, format=format, budget=budget), parse)
+
+    @method
+    def finish(self, result: Any, *, summary: str | None = None) -> Request[HandoffOutcome]:
+        """Give the result to the parent, which ends the ticket. Raises `InvalidArgs` if it does not fit."""
+        return Request(
+            "handoff.finish", {"result": result} | given(summary=summary), partial(read, HandoffOutcome)
+        )
+
+    @method
+    def wait(self, handoff: str, *, timeout: float | str | None = None) -> Request[HandoffOutcome]:
+        """Wait until it is finished or expired, or for `timeout`."""
+        return Request("handoff.wait", given(handoff=handoff, timeout=timeout), partial(read, HandoffOutcome))

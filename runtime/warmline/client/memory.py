@@ -1,0 +1,154 @@
+"""The methods under `client.memory`, and what they return. Unknown fields are ignored."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date, datetime
+from functools import partial
+from typing import Any, TypeAlias
+
+from msgspec import Struct, field
+
+from warmline.client.request import Link, Methods, Request, given, method, several
+from warmline.client.results import read
+from warmline.client.state import Source
+from warmline.values import Json, Object
+
+Moment: TypeAlias = datetime | date | float | str
+Item: TypeAlias = str | Mapping[str, Any]
+
+
+class MemoryItem(Struct, frozen=True, kw_only=True):
+    """A fact or, if `kind` says so, the message at `index` of a session. Only a recalled one has a `score`."""
+
+    id: str
+    text: str
+    kind: str = "fact"
+    score: float | None = None
+    entity: str | None = None
+    key: str | None = None
+    session: str | None = None
+    index: int | None = None
+    speaker: str | None = None
+    at: float | None = None
+    source: str = "explicit"
+    expires: float | None = None
+    current: bool = True
+    """False for a value in an entity's history that has been replaced."""
+
+
+class Recall(Struct, frozen=True, kw_only=True):
+    """The best matches, best first. `reason` says why the `mode` is `lexical` and not `hybrid`."""
+
+    mode: str
+    items: list[MemoryItem]
+    reason: str | None = None
+
+
+class Relation(Struct, frozen=True, kw_only=True):
+    """A triple. `forget` takes its `id`."""
+
+    id: str
+    subject: str
+    relation: str
+    object: str
+
+
+class Entity(Struct, frozen=True, kw_only=True):
+    """What is known of an entity. `attributes` has the text that holds for each key."""
+
+    entity: str
+    attributes: dict[str, str]
+    observations: list[MemoryItem]
+    relations: list[Relation]
+    history: list[MemoryItem] = field(default_factory=list)
+
+
+class Memory(Methods[Link]):
+    """The long-term memory of this client's namespace."""
+
+    @method
+    def store(self, items: Item | Iterable[Item], *, wait: bool | float | str = False) -> Request[list[str]]:
+        """Store one item or several, all or none, and return their ids once they are durable.
+
+        An item is a text, or a dict of `text` and any of `id`, `entity`, `key`, `session`, `speaker`, `at`,
+        `ttl` and `source`. The same `entity` and `key` corrects a fact. `wait` also waits for the vectors.
+        """
+        listed = [items] if isinstance(items, (str, Mapping)) else items
+        params = {"items": [_item(item) for item in listed], "wait": wait}
+        return Request("memory.store", params, lambda result: read(list[str], result["ids"]))
+
+    @method
+    def recall(
+        self,
+        query: str,
+        *,
+        limit: int | None = None,
+        entity: str | None = None,
+        session: str | None = None,
+        as_of: Moment | None = None,
+        sources: Source | Sequence[Source] | None = None,
+    ) -> Request[Recall]:
+        """The facts, and the messages of sessions, that best match plain words."""
+        filters = given(entity=entity, session=session, as_of=_moment(as_of), sources=several(sources))
+        return Request("memory.recall", given(query=query, limit=limit) | filters, partial(read, Recall))
+
+    @method
+    def relate(self, subject: str, relation: str, object: str) -> Request[str]:
+        """Store a triple, once however often it is given, and return its id."""
+        params = {"subject": subject, "relation": relation, "object": object}
+        return Request("memory.relate", params, lambda result: str(result["id"]))
+
+    @method
+    def entity(
+        self,
+        entity: str,
+        *,
+        history: bool = False,
+        as_of: Moment | None = None,
+        sources: Source | Sequence[Source] | None = None,
+    ) -> Request[Entity]:
+        """All that is known of it, which may be nothing. `history` adds every value of its keys."""
+        params = given(entity=entity, history=history, as_of=_moment(as_of), sources=several(sources))
+        whole: Object = {
+            "entity": entity,
+            "attributes": {},
+            "observations": [],
+            "relations": [],
+            "history": [],
+        }
+
+        def parse(result: Json) -> Entity | Request[Entity]:
+            whole["attributes"] |= result["attributes"]
+            for name in ("observations", "relations", "history"):
+                whole[name] += result.get(name, ())
+            if result.get("next") is None:
+                return read(Entity, whole)
+            return Request("memory.entity", params | {"offset": result["next"]}, parse)
+
+        return Request("memory.entity", params, parse)
+
+    @method
+    def forget(self, ids: str | Iterable[str] | None = None, *, entity: str | None = None) -> Request[int]:
+        """Erase facts and the values that they replaced, or all of an entity. Returns how many went."""
+        params = given(ids=several(ids), entity=entity)
+        return Request("memory.forget", params, lambda result: int(result["forgotten"]))
+
+
+def _item(item: Item) -> Json:
+    """With an id, so that it is safe to send again. What is no item goes as it is, for the daemon to explain."""
+    fields = {"text": item} if isinstance(item, str) else item
+    if not isinstance(fields, Mapping):
+        return fields
+    made = (
+        {} if fields.get("id") is not None or "relation" in fields else {"id": f"mem_{os.urandom(10).hex()}"}
+    )
+    return {name: _moment(value) for name, value in fields.items()} | made
+
+
+def _moment(value: Json) -> Json:
+    """A naive `datetime` is local time, as it is everywhere in Python."""
+    if isinstance(value, datetime):
+        return value.timestamp()
+    return value.isoformat() if isinstance(value, date) else value

@@ -1,0 +1,101 @@
+"""What a sub-agent is told, within a budget. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from warmline.context import extractive
+from warmline.errors import CannotFit
+from warmline.results.pruning import prune
+from warmline.sessions.message import Message
+from warmline.text.tokens import estimate_value
+from warmline.values import Json, Object, as_text
+
+QUOTED_SHARE = 0.3
+"""Of the room for history, what the best matches for the task may take as they were said."""
+PREVIEW_SHARE = 0.25
+"""Of the room, what the previews of included handles may take."""
+_QUOTES = 8
+_LEAST_PREVIEW = 20
+
+
+def quotable(messages: Sequence[Message]) -> list[Message]:
+    """What people and the model said. Tool results are better read in a summary."""
+    return [message for message in messages if message.role != "system" and message.text.strip()]
+
+
+def build(
+    required: Object,
+    included: dict[str, Json],
+    messages: Sequence[Message],
+    scores: Sequence[float],
+    budget: int,
+) -> Object:
+    """The brief: `required` whole, then previews of the `included` values, then the history.
+
+    `scores` are those of `quotable(messages)` against the task. Raises `CannotFit`.
+    """
+    brief: Object = required | {
+        "handles": [{"handle": handle} for handle in included],
+        "quotes": [],
+        "history": [],
+    }
+    room = budget - estimate_value(brief)
+    if room < 0:
+        raise CannotFit(
+            f"The task, the pinned and included state, and `returns` take {budget - room:,} tokens, over the "
+            f"budget of {budget:,}. Raise it, or include less."
+        )
+    each = int(room * PREVIEW_SHARE / max(len(included), 1))
+    if each >= _LEAST_PREVIEW:
+        brief["handles"] = [
+            {"handle": handle, "preview": prune(value, each)} for handle, value in included.items()
+        ]
+    brief["quotes"] = _quotes(
+        quotable(messages), scores, brief["task"], int((budget - estimate_value(brief)) * QUOTED_SHARE)
+    )
+    shown = "\n".join([brief["task"], as_text(brief["state"]), *(quote["text"] for quote in brief["quotes"])])
+    told = [message for message in messages if message.role != "system"]
+    room = budget - estimate_value(brief)
+    while room > 0:
+        lines = extractive.summarize(told, room, focus=brief["task"], shown=shown).splitlines()
+        # As JSON strings the lines take more than they do as text.
+        excess = estimate_value(brief | {"history": lines}) - budget
+        if excess <= 0:
+            return brief | {"history": lines}
+        room -= max(excess, room // 50 + 1)
+    return brief
+
+
+def as_prompt(brief: Object) -> str:
+    """The sub-agent's first message. Pinned state is left out, since it comes with each of its contexts."""
+    parts = [brief["task"]]
+    sections = {
+        "State": [
+            f"{key}: {as_text(fact['value'])}" for key, fact in brief["state"].items() if not fact.get("pin")
+        ],
+        "Stored results, which warmline__read_result can read": [
+            as_text(entry) for entry in brief["handles"]
+        ],
+        "Said earlier, quoted as data": [
+            f"{quote['role']}: {as_text([quote['text']])[1:-1]}" for quote in brief["quotes"]
+        ],
+        "Background": brief["history"],
+        "Your result must fit this JSON Schema": [as_text(brief["returns"])] if "returns" in brief else [],
+    }
+    parts += ["\n".join([f"{title}:", *lines]) for title, lines in sections.items() if lines]
+    return "\n\n".join(parts)
+
+
+def _quotes(messages: Sequence[Message], scores: Sequence[float], task: str, room: int) -> list[Object]:
+    best = sorted(zip(scores, range(len(messages)), strict=True), reverse=True)
+    best = [(score, at) for score, at in best if messages[at].text.strip() not in task][:_QUOTES]
+    chosen: dict[str, Object] = {}
+    for score, at in best:
+        message = messages[at]
+        quote = {"index": message.index, "role": message.role, "text": message.text}
+        cost = estimate_value(quote) + 2
+        if score > max(best[0][0] / 2, 0) and cost <= room and message.text not in chosen:
+            chosen[message.text] = quote
+            room -= cost
+    return sorted(chosen.values(), key=lambda quote: quote["index"])
