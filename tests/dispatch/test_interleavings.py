@@ -29,7 +29,7 @@ class Register:
         self.requests = []
 
     async def acquire(self, session, deadline):
-        return self
+        return self, self
 
     def release(self, connection):
         pass
@@ -60,7 +60,9 @@ class Register:
 
 async def play(moves):
     register, reads, tasks = Register(), [], []
-    source = SimpleNamespace(pool=register, server=SERVER)
+    source = SimpleNamespace(
+        acquire=register.acquire, owner=lambda _: None, resets=SimpleNamespace(take=bool)
+    )
     registry = SimpleNamespace(known=lambda name, caller: TOOLS[name], sources={"s": source})
     dispatcher = Dispatcher(registry, Memo(10**6), archive=None, quarantine=1e6)
 

@@ -12,7 +12,15 @@ import structlog
 from warmline.api.method import Access, Client, Services
 from warmline.api.table import METHODS
 from warmline.caller import Ticket, request_number
-from warmline.errors import Denied, Overloaded, Unavailable, UnknownMethod, WarmlineError, did_you_mean
+from warmline.errors import (
+    Denied,
+    OutcomeUnknown,
+    Overloaded,
+    Unavailable,
+    UnknownMethod,
+    WarmlineError,
+    did_you_mean,
+)
 from warmline.values import Json, Object
 
 _log = structlog.get_logger()
@@ -85,6 +93,9 @@ class Desk:
             return await work
         except WarmlineError as error:
             self.note(name, error)
+            if error.data.get("uncertain") and name != "tools.call":
+                # The store may have applied it. A tool, though, is never called on an uncertain record.
+                raise OutcomeUnknown(error.message) from error
             raise
         finally:
             self._in_flight -= 1

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
-from math import inf
 from typing import Any, Literal
 
 from msgspec import field
 
 from warmline.api.method import Client, Limit, Name, Offset, Params, Wait, seconds_to_wait
-from warmline.errors import Conflict
 from warmline.plans.revision import Verdict
 from warmline.plans.run import KIND, RunStatus
-from warmline.plans.runner import Runner
 from warmline.results.view import View
 from warmline.store.base import Partition
 from warmline.values import Object
@@ -64,47 +60,20 @@ async def list_runs(client: Client, params: ListRuns) -> Object:
 
 async def watch_run(client: Client, params: NamedRun) -> Object:
     """The run's report now, then an `event` notification for each change until the run ends."""
-    runs = client.services.runs
-    found = await runs.find(client.caller, params.run)
-    if not isinstance(found, Runner) or found.run.head.status != "running":
-        report = await runs.report(found, inf)
-        client.notify("event", {"run": params.run, "status": report["status"], "at": report["ended"]})
-        return report
-    held: list[Object] | None = []
 
     def send(event: Object) -> None:
-        if held is None:
-            client.notify("event", event)
-        else:
-            held.append(event)
+        client.notify("event", event)
+        if "step" not in event:
+            client.cleanups.discard(stop)
 
-    def stop(_: object = None) -> None:
-        found.watchers.discard(send)
-        client.cleanups.discard(stop)
-
-    def release() -> None:
-        nonlocal held
-        early, held = held or [], None
-        for event in early:
-            send(event)
-
-    found.watchers.add(send)
+    report, stop = await client.services.runs.watch(client.caller, params.run, send)
     client.cleanups.add(stop)
-    found.finished.add_done_callback(stop)
-    report = await runs.report(found, 0)
-    # The report goes first, or it would seem to take back the events that overtook it.
-    asyncio.get_running_loop().call_soon(release)
     return report
 
 
 async def cancel_run(client: Client, params: NamedRun) -> Object:
     """Stop a run. Answers once the writes already sent have ended."""
-    found = await client.services.runs.find(client.caller, params.run)
-    if isinstance(found, Runner):
-        found.cancel()
-    elif found.head.status == "running":
-        raise Conflict(f"Run '{params.run}' is waiting to be recovered. Try again in a moment.")
-    return await client.services.runs.report(found, inf)
+    return await client.services.runs.cancel(client.caller, params.run)
 
 
 class Settlement(Params):

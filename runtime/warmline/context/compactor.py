@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 
 import structlog
 from msgspec import structs
@@ -21,13 +21,16 @@ from warmline.sessions import records
 from warmline.sessions.catalog import Sessions
 from warmline.sessions.identity import Session
 from warmline.sessions.records import Head
-from warmline.store.base import CheckFailed, Commit
+from warmline.store.base import CheckFailed, Commit, Leased, Partition
 from warmline.text.tokens import estimate
 from warmline.values import Object
 
 LAST = "compaction"
 """The record of a session's last compaction: `{saved, tokens, warning?}`."""
+KIND = "compaction"
+"""Of the partitions that are only leases."""
 AT_ONCE = 4
+_WAIT = 0.2
 _GROWTH = 0.05
 """The share of the window by which a view that could not be shrunk must grow before another try."""
 _LEAST_SUMMARY = 200
@@ -53,10 +56,44 @@ class Compactor:
 
     async def compact(self, session: Session, *, force: bool) -> Object:
         """Only the prefix that was read is replaced, whatever is appended meanwhile. A delete wins."""
-        async with self._sessions.turn(session, "compact"), self._room:
+        async with self._sessions.turn(session, "compact"), self._room, self._alone(session):
             while True:
                 with suppress(CheckFailed):
                     return await self._compact(await self._scenes.load(session), force)
+
+    async def recover(self) -> None:
+        """Clear away the leases of daemons that died while compacting."""
+        for partition in await self._sessions.store.orphans(KIND):
+            with suppress(Leased):
+                await self._sessions.store.commit(Commit(partition, drop=True, claim=True, durable=False))
+
+    @asynccontextmanager
+    async def _alone(self, session: Session) -> AsyncIterator[None]:
+        """One daemon at a time, so that no summary is paid for twice. Safety rests on the commit's checks."""
+        store, partition = self._sessions.store, Partition(KIND, session.partition.namespace, session.uid)
+
+        async def claim() -> int | None:
+            with suppress(Leased):
+                return await store.commit(Commit(partition, claim=True, durable=False))
+            return None
+
+        async def release(claimed: asyncio.Task[int | None]) -> None:
+            await asyncio.wait([claimed])
+            while not (claimed.cancelled() or claimed.exception()) and (fence := claimed.result()):
+                with suppress(Unavailable):
+                    with suppress(Leased):
+                        await store.commit(Commit(partition, drop=True, fence=fence, durable=False))
+                    return
+                await asyncio.sleep(_WAIT)
+
+        claimed = self.tasks.spawn(claim())
+        try:
+            while await asyncio.shield(claimed) is None:
+                await asyncio.sleep(_WAIT)
+                claimed = self.tasks.spawn(claim())
+            yield
+        finally:
+            self.tasks.spawn(release(claimed))
 
     def _mark(self, head: Head) -> float:
         return (head.window or self._settings().window) * self._settings().watermark

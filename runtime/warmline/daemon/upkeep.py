@@ -12,6 +12,7 @@ from warmline.api.method import Services
 from warmline.context import assemblies
 from warmline.dispatch import archive, keys
 from warmline.errors import WarmlineError
+from warmline.memory import records as memories
 from warmline.plans import run
 from warmline.results import handles
 from warmline.store.base import Entry
@@ -27,6 +28,8 @@ async def recover(services: Services) -> None:
     try:
         await services.keys.recover()
         await services.runs.recover()
+        await services.context.compactor.recover()
+        await services.handoffs.recheck()
     except WarmlineError as error:
         _log.warning("cannot recover yet", error=error.message)
 
@@ -37,9 +40,10 @@ async def keep_up(services: Services) -> None:
     while True:
         await asyncio.sleep(1)
         retention, now = services.config.settings.retention, time.monotonic()
-        if now - recovered >= _RECOVER_EVERY:
+        if now - recovered >= min(_RECOVER_EVERY, services.config.settings.lease / 2):
             recovered = now
             await recover(services)
+            await _index_messages(services)
         if now - swept >= min(retention.runs / 10, retention.results / 10, retention.assemblies / 10, 600):
             swept = now
             try:
@@ -58,9 +62,29 @@ async def _sweep(services: Services) -> None:
     dropped += await _expire(services, archive.RESULTS, results, services.dispatcher.archive.expire)
     shown = now - retention.assemblies
     dropped += await _expire(services, assemblies.KIND, shown, services.context.assemblies.expire)
+    dropped += await _sweep_memory(services)
     if dropped:
         await services.store.purge()
         _log.info("retention applied", dropped=dropped)
+
+
+async def _index_messages(services: Services) -> None:
+    try:
+        await services.memory.keep_up()
+    except WarmlineError as error:
+        _log.warning("cannot index new messages", error=error.message)
+
+
+async def _sweep_memory(services: Services) -> int:
+    dropped = seen = 0
+    while entries := await services.store.partitions(memories.KIND, offset=seen, limit=_PAGE):
+        seen += len(entries)
+        for entry in entries:
+            try:
+                dropped += await services.memory.sweep(entry.partition.namespace)
+            except WarmlineError as error:
+                _log.warning("cannot sweep memory", namespace=entry.partition.namespace, error=error.message)
+    return dropped
 
 
 async def _expire(

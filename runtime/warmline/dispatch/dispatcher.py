@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Coroutine, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from math import inf
@@ -14,10 +15,12 @@ from warmline.dispatch.archive import Archive
 from warmline.dispatch.call import Call, Outcome, Result
 from warmline.dispatch.delivery import Delivery, timed_out
 from warmline.dispatch.effects import Reach
+from warmline.dispatch.epochs import Announced, Epochs
 from warmline.dispatch.memo import Memo
 from warmline.dispatch.registry import Registry
 from warmline.dispatch.source import Source
 from warmline.dispatch.tool import Tool
+from warmline.effort import Tasks
 from warmline.errors import Timeout, Unavailable
 
 _LONG_KEY = 256
@@ -41,7 +44,17 @@ ResultMemo: TypeAlias = Memo[Result, Flight]
 
 
 class Dispatcher:
-    def __init__(self, registry: Registry, memo: ResultMemo, archive: Archive, quarantine: float) -> None:
+    def __init__(
+        self,
+        registry: Registry,
+        memo: ResultMemo,
+        archive: Archive,
+        quarantine: float,
+        epochs: Epochs | None = None,
+    ) -> None:
+        """`epochs` is given when other daemons share the store."""
+        self.tasks = Tasks()
+        self._epochs = epochs
         self.registry = registry
         self.memo = memo
         self.archive = archive
@@ -60,7 +73,8 @@ class Dispatcher:
     def distrust(self, name: str) -> None:
         """An earlier daemon left a write to this tool in flight. Only its own children died with it."""
         tool, server = self.registry.last_known(name), self.registry.lane(name)[0]
-        if server in self.registry.sources and self.registry.sources[server].server.url:
+        # In a fleet, its notice in the shared epoch does this.
+        if not self._epochs and server in self.registry.sources and self.registry.sources[server].server.url:
             self._hold(tool.policy.reach if tool else Reach(server), self._loop.create_future())
 
     async def _find_then_begin(self, call: Call) -> Outcome:
@@ -96,6 +110,8 @@ class Dispatcher:
             )
         args = values.canonical(call.args)
         key = (call.caller.namespace, owner, args if len(args) < _LONG_KEY else blake2b(args).digest())
+        if self._epochs and policy.effect == "read":
+            return self._share_in_epoch(self._epochs, tool, call, key, deadline)
         result = None if call.fresh else self.memo.get(tool, key, self._loop.time())
         return Outcome(result, cached=True) if result else self._share(tool, call, key, deadline)
 
@@ -106,12 +122,53 @@ class Dispatcher:
 
     async def _write(self, tool: Tool, call: Call, deadline: float) -> Outcome:
         reach, source = tool.policy.reach, self._source(tool)
-        delivery = Delivery(tool, call, source, deadline, lambda doubt: self._hold(reach, doubt))
+        doubts: list[asyncio.Future[None]] = []
+
+        def on_doubt(doubt: asyncio.Future[None]) -> None:
+            doubts.append(doubt)
+            self._hold(reach, doubt)
+
+        announced = self._epochs.prepare(reach, self.registry.sources) if self._epochs else None
         self.memo.begin_write(reach)
         try:
-            return Outcome(await delivery.run(), reset=source.resets.take(call.scope))
+            if self._epochs and announced:
+                await self._epochs.begin(announced, deadline - self._loop.time() + self.quarantine)
+            result = await Delivery(tool, call, source, deadline, on_doubt).run()
+            return Outcome(result, reset=source.resets.take(call.scope))
         finally:
             self.memo.end_write(reach)
+            if self._epochs and announced:
+                await self._announce_end(self._epochs, announced, doubts)
+
+    async def _announce_end(
+        self, epochs: Epochs, write: Announced, doubts: list[asyncio.Future[None]]
+    ) -> None:
+        """Tell the fleet before the caller, if that can be done now. Nothing here changes the outcome."""
+
+        async def keep_trying() -> None:
+            if doubts:
+                await asyncio.wait(doubts)
+            give_up = self._loop.time() + self.quarantine
+            while not await epochs.end(write) and self._loop.time() < give_up:
+                tried.set()
+                await asyncio.sleep(1)
+            tried.set()
+
+        tried = asyncio.Event()
+        self.tasks.spawn(keep_trying())
+        if not doubts:
+            with suppress(asyncio.CancelledError):
+                await tried.wait()
+
+    async def _share_in_epoch(
+        self, epochs: Epochs, tool: Tool, call: Call, key: Hashable, deadline: float
+    ) -> Outcome:
+        marks = await epochs.current(tool)
+        if marks is None:
+            self.memo.misses += 1
+            return await self._read(tool, call, deadline)
+        self.memo.enter_epoch(tool, marks)
+        return await self._share(tool, call, (key, marks), deadline)
 
     def _hold(self, reach: Reach, doubt: asyncio.Future[None]) -> None:
         """Count a write as still running until it is known to have ended, or the quarantine passes."""

@@ -46,6 +46,7 @@ class Memo(Generic[R, F]):
         self._size = 0
         self._entries: OrderedDict[tuple[Tool, Hashable], _Entry[R]] = OrderedDict()
         self._shelves: dict[Tool, _Shelf[F]] = {}
+        self._epochs: dict[str, Hashable] = {}
         self._writes: Counter[Reach] = Counter()
 
     def statistics(self) -> Object:
@@ -107,6 +108,12 @@ class Memo(Generic[R, F]):
         if not self._writes[reach]:
             del self._writes[reach]
         self.invalidate(reach)
+
+    def enter_epoch(self, tool: Tool, marks: Hashable) -> None:
+        """Free the room of entries that were filed under other marks, and can never be found again."""
+        if self._epochs.get(tool.full_name, marks) != marks:
+            self.drop(lambda other: other is tool)
+        self._epochs[tool.full_name] = marks
 
     def invalidate(self, reach: Reach) -> None:
         self.drop(lambda tool: _reaches(reach, tool))

@@ -7,7 +7,7 @@ import hmac
 import time
 from contextlib import suppress
 from itertools import islice
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import msgspec
 
@@ -15,6 +15,7 @@ from warmline import values
 from warmline.caller import Caller, Ticket
 from warmline.context.parts import Context
 from warmline.dispatch.tool import describe_mismatch
+from warmline.effort import Tasks
 from warmline.errors import Conflict, Denied, InvalidArgs, NotFound, Unavailable
 from warmline.handoff import brief, records
 from warmline.handoff.opening import validator_of
@@ -41,6 +42,24 @@ class Handoffs:
         self._history = context.history
         self._tickets: WeakValueDictionary[str, Ticket] = WeakValueDictionary()
         """Those that open connections hold, so that finishing ends them all."""
+        self._parents: WeakKeyDictionary[Ticket, Partition] = WeakKeyDictionary()
+        self._tasks = Tasks()
+        sessions.store.subscribe(self._on_notice)
+
+    async def recheck(self, parent: Partition | None = None) -> None:
+        """End the tickets held here, of that parent or of all, whose hand-offs ended elsewhere."""
+        for ticket in list(self._tickets.values()):
+            if (origin := self._parents.get(ticket)) and parent in (None, origin) and not ticket.finished:
+                try:
+                    ticket.finished |= (await self._load(origin.namespace, ticket.handoff))[2] is not None
+                except NotFound:
+                    ticket.finished = True
+                except Unavailable:
+                    return
+
+    def _on_notice(self, partition: Partition) -> None:
+        if self._sessions.store.shared and partition in self._parents.values():
+            self._tasks.spawn(self.recheck(partition))
 
     async def admit(self, ticket: str) -> Caller | None:
         """The caller that a ticket makes, with its session. None if it is no ticket. Raises `Denied`."""
@@ -49,7 +68,7 @@ class Handoffs:
             return None
         namespace = claim[0]
         try:
-            _, handoff, result = await self._load(*claim)
+            parent, handoff, result = await self._load(*claim)
         except NotFound:
             raise Denied("That ticket is not valid. Its session may have been deleted.") from None
         if not hmac.compare_digest(handoff.ticket_hash, records.hash_ticket(ticket)):
@@ -57,6 +76,7 @@ class Handoffs:
         child = None if result or handoff.expires <= time.time() else await self._child(namespace, handoff)
         held = Ticket(handoff.id, handoff.child, child.uid if child else "", handoff.handles, handoff.expires)
         held = self._tickets.setdefault(handoff.id, held)
+        self._parents[held] = parent.partition
         held.finished = held.finished or result is not None
         held.check()
         return Caller(

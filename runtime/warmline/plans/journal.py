@@ -45,6 +45,8 @@ class Journal:
         self._loop = asyncio.get_running_loop()
         self.closed: asyncio.Future[None] = self._loop.create_future()
         """Resolves once nothing more will be written. Wait with `asyncio.wait`: never cancel it."""
+        self.lost = False
+        """The lease has passed to another daemon, so what this one knows of the run no longer counts."""
         self._run = run
         self._fence = fence
         self._store = store
@@ -72,7 +74,7 @@ class Journal:
     async def sync(self) -> None:
         """Return once all that was noted would survive power loss. Raises `Unavailable`."""
         if self.closed.done():
-            if self._run.head.status == "running":
+            if self.lost or self._run.head.status == "running":
                 raise _stopped()
             return
         self._changes.waiters.append(waiter := self._loop.create_future())
@@ -107,7 +109,8 @@ class Journal:
             _log.warning("cannot record a run", run=self._run.id, error=error.message)
             _answer(changes.waiters, error)
             self._put_back(changes)
-            delay, ending = _RETRY, isinstance(error, Leased)
+            delay = _RETRY
+            ending = self.lost = isinstance(error, Leased)
         else:
             for callback in changes.then:
                 callback()

@@ -73,7 +73,7 @@ class Revision:
         self._reopen(rolling_back=True, back_to=to)
 
     def require_values(self, verdicts: Mapping[str, Verdict]) -> None:
-        """Refuse a success with no value if a step would then fail for want of one, and maybe roll all back."""
+        """Refuse a success with no value if a step would then fail for want of one."""
         blank = {name for name, verdict in verdicts.items() if verdict == Verdict("succeeded")}
         for step in self.run.plan.steps.values() if blank else ():
             for template in (step.args, step.when, step.for_each):
@@ -81,7 +81,7 @@ class Revision:
                     if reference.source in blank and reference.path and reference.default is None:
                         raise InvalidRequest(
                             f"Step '{step.id}' reads '{reference.path.text}' in the value of "
-                            f"'{reference.source}'. Settle it with the `value` that the tool would have returned."
+                            f"'{reference.source}'. Settle it with the `value` that the tool returned."
                         )
 
     def resume(self, plan: Plan, redo: Collection[str], repeat: Collection[str]) -> None:

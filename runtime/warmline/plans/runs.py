@@ -17,7 +17,7 @@ from warmline.config.settings import Settings
 from warmline.dispatch.dispatcher import Dispatcher
 from warmline.effort import Tasks, aside
 from warmline.errors import Conflict, Denied, NotFound, Unavailable, WarmlineError
-from warmline.plans import records
+from warmline.plans import following, records
 from warmline.plans.admission import admit
 from warmline.plans.journal import Journal
 from warmline.plans.plan import Plan
@@ -28,7 +28,6 @@ from warmline.results.handles import Results
 from warmline.store.base import CheckFailed, Commit, Entry, Leased, Partition, Store
 from warmline.values import Json, Object
 
-_POLL = 0.05
 _PAGE = 500
 
 _log = structlog.get_logger()
@@ -45,7 +44,9 @@ class Runs:
         self._results = results
         self._settings = settings
         self._runners: dict[Partition, Runner] = {}
-        self._tasks = Tasks()
+        self._tasks, self._watches = Tasks(), Tasks()
+        self._stopping = False
+        store.subscribe(self._on_notice)
 
     async def start(
         self, caller: Caller, text: Json, inputs: Object, run_id: str | None, session: str | None
@@ -80,21 +81,62 @@ class Runs:
 
     async def report(self, found: Runner | Run, wait: float, *, with_values: bool = False) -> Object:
         """The run's report after waiting that long for its end. All that it says is durable."""
-        deadline = time.monotonic() + wait
-        while isinstance(found, Run) and found.head.status == "running" and time.monotonic() < deadline:
-            await asyncio.sleep(_POLL)  # It is between two holders.
-            found = await self.find(found.caller, found.id)
-        if isinstance(found, Run):
-            return await aside(len(found.nodes) > 1000, found.report, values=with_values)
-        if wait and not found.finished.done():
-            await asyncio.wait([found.finished], timeout=None if wait == inf else deadline - time.monotonic())
-        if found.run.head.status != "running":
-            await asyncio.wait([found.finished])  # Its end may still be on the way to the disk.
-            return await self.report(found.run, 0, with_values=with_values)
-        report = found.run.report(values=with_values)
-        try:
+        deadline, run = time.monotonic() + wait, _run_of(found)
+        if isinstance(found, Runner):
+            if wait and not found.finished.done():
+                await asyncio.wait([found.finished], timeout=None if wait == inf else wait)
+            if run.head.status == "running" and not found.finished.done():
+                return await self._interim(found, with_values)
             if not found.finished.done():
-                await found.journal.sync()
+                await asyncio.wait([found.finished])  # Its end is on the way to the disk.
+        lost = isinstance(found, Runner) and found.journal.lost
+        if (lost or run.head.status == "running") and not self._stopping:
+            await following.until_ended(run.partition, self._store, deadline)
+            if wait or lost:
+                return await self.report(await self.find(run.caller, run.id), 0, with_values=with_values)
+        return await aside(len(run.nodes) > 1000, run.report, values=with_values)
+
+    async def cancel(self, caller: Caller, run_id: str) -> Object:
+        """Stop the run, wherever it is driven, and give its report once it has ended."""
+        found = await self.find(caller, run_id)
+        if isinstance(found, Runner):
+            found.cancel()
+        elif found.head.status == "running":
+            await following.until_ended(found.partition, self._store, inf, cancel=True)
+        return await self.report(found, inf)
+
+    async def watch(
+        self, caller: Caller, run_id: str, send: Callable[[Object], None]
+    ) -> tuple[Object, Callable[[], object]]:
+        """The run's report, and a way to stop the events that `send` gets after it until the run ends."""
+        position = await self._store.length(Partition(KIND, caller.namespace, run_id), records.LOG)
+        found = await self.find(caller, run_id)
+        events: asyncio.Queue[Object | None] = asyncio.Queue()
+        live = found if isinstance(found, Runner) and found.run.head.status == "running" else None
+        if live:
+            live.watchers.add(events.put_nowait)
+            live.journal.closed.add_done_callback(lambda _: events.put_nowait(None))
+
+        async def forward() -> None:
+            while live and (event := await events.get()):
+                send(event)
+                if "step" not in event:
+                    return
+            if live or report["status"] == "running":
+                await following.tail(_run_of(found).partition, self._store, position, send)
+            else:
+                send({"run": run_id, "status": report["status"], "at": report["ended"]})
+
+        report = await self.report(found, 0)
+        # As a task it starts after the report is sent, which would otherwise seem to take events back.
+        task = self._watches.spawn(forward())
+        task.add_done_callback(lambda _: live and live.watchers.discard(events.put_nowait))
+        return report, task.cancel
+
+    async def _interim(self, runner: Runner, with_values: bool) -> Object:
+        report = runner.run.report(values=with_values)
+        try:
+            await runner.journal.sync()
         except Unavailable as error:
             # The run goes on, and an error would have its caller start it again.
             report["warning"] = Unavailable(f"This report is not recorded yet. {error.message}").brief()
@@ -153,6 +195,8 @@ class Runs:
         """Carry on every run whose daemon is gone. One that cannot be read does not hold up the others."""
 
         async def revise(revision: Revision) -> None:
+            if revision.run.head.status != "running":
+                raise Leased("It has ended meanwhile.")
             revision.recover()
             for intent in revision.in_doubt:
                 self._dispatcher.distrust(intent.tool)
@@ -161,6 +205,8 @@ class Runs:
         for partition in await self._store.orphans(KIND):
             try:
                 await self._tasks.finish(self._take_over(partition, revise))
+            except (Leased, CheckFailed):
+                continue  # Another daemon was quicker.
             except WarmlineError as error:
                 _log.warning("cannot recover a run yet", run=partition.name, error=error.message)
 
@@ -183,8 +229,10 @@ class Runs:
         await self.close()
 
     async def close(self) -> None:
+        self._stopping = True
         await self._tasks.wait()
         await asyncio.gather(*(runner.let_go() for runner in self._runners.values()))
+        self._watches.cancel()
 
     async def _hold(self, plan: Plan, caller: Caller, holder: Partition) -> None:
         for handle, needed in plan.handles.items():
@@ -234,7 +282,9 @@ class Runs:
         batch = records.Batch(states=[records.state_of(node, run) for node in revision.changed])
         for state in batch.states:
             state.value = None if state.handle else state.value
-        commit = Commit(partition, puts, {records.LOG: [values.encode(batch)]}, claim=True)
+        commit = Commit(
+            partition, puts, {records.LOG: [values.encode(batch)]}, [following.CANCEL], claim=True
+        )
         commit.versions, commit.lengths = (
             {"head": version or (head.version if head else 0)},
             {records.LOG: length},
@@ -251,6 +301,19 @@ class Runs:
     def _retire(self, runner: Runner) -> None:
         if self._runners.get(runner.run.partition) is runner:
             del self._runners[runner.run.partition]
+        if runner.journal.lost:
+            _log.warning("run was taken over by another daemon", run=runner.run.id)
+            self._tasks.spawn(runner.let_go())
+
+    def _on_notice(self, partition: Partition) -> None:
+        runner = self._runners.get(partition)
+        if runner and runner.run.head.status == "running":
+            self._tasks.spawn(self._obey(runner))
+
+    async def _obey(self, runner: Runner) -> None:
+        with suppress(Unavailable):
+            if (await self._store.get(runner.run.partition, [following.CANCEL]))[0]:
+                runner.cancel()
 
 
 def _run_of(found: Runner | Run) -> Run:

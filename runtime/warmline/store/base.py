@@ -73,6 +73,9 @@ class Leased(Conflict):
 
 
 class Store(Protocol):
+    shared: bool
+    """Whether other daemons may use this store at the same time."""
+
     def commit(self, commit: Commit) -> Awaitable[int]:
         """Apply the commit, and give its number. Raises `CheckFailed` or `Leased`; a lease is judged first.
 

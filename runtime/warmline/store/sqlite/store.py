@@ -29,6 +29,8 @@ class SqliteStore:
     A read waits only for the commits, submitted before it, to the partitions that it asks about.
     """
 
+    shared = False
+
     def __init__(self, database: Database, reader: ThreadPoolExecutor) -> None:
         self._loop = asyncio.get_running_loop()
         self._database = database
