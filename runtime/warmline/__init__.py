@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from warmline.client.asynchronous import AsyncClient, AsyncSession, aconnect
     from warmline.client.blocking import Client, Session, connect
     from warmline.client.handoff import AcceptedHandoff, HandoffOutcome, OpenedHandoff
+    from warmline.client.memory import Entity, MemoryItem, Recall, Relation
     from warmline.client.results import (
         CallResult,
         Changes,
@@ -83,6 +84,7 @@ __all__ = [
     "Compaction",
     "Conflict",
     "Denied",
+    "Entity",
     "Entry",
     "Event",
     "Evidence",
@@ -96,6 +98,7 @@ __all__ = [
     "InvalidRequest",
     "ManifestEntry",
     "MemoStatus",
+    "MemoryItem",
     "Milestone",
     "NotFound",
     "OpenedHandoff",
@@ -106,6 +109,8 @@ __all__ = [
     "Problem",
     "Progress",
     "Pruned",
+    "Recall",
+    "Relation",
     "Run",
     "RunSummary",
     "SentCall",
@@ -139,6 +144,7 @@ _HOMES = (
     "client.results",
     "client.handoff",
     "client.session_results",
+    "client.memory",
     "client.blocking",
     "client.asynchronous",
     "client.adapters",

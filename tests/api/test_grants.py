@@ -34,6 +34,8 @@ def attempts(handle, assembly):
         "warmline__run_plan": ({"plan": plan(a=FORBIDDEN)}, "denied"),
         "warmline__read_result": ({"handle": handle}, "not_found"),
         "warmline__search_tools": ({"query": "charge square shop"}, None),
+        "store_agent_observation": ({"text": "not granted"}, "denied"),
+        "recall_semantic_context": ({"query": "secret"}, "denied"),
     }
     return own, {
         "hello": [({"namespace": "other"}, "denied"), ({"token": "wrong"}, "denied")],
@@ -59,7 +61,10 @@ def attempts(handle, assembly):
             ({"plan": plan(a={"tool": "shop__upsert", "undo": FORBIDDEN})}, "denied"),
             ({"plan": plan(a=echo({"$handle": handle}))}, "not_found"),
             ({"plan": plan(a=echo(1)), "run": "broad"}, "denied"),
-            *(({"plan": plan(a={"tool": name, "args": args})}, None) for name, (args, _) in own.items()),
+            *(
+                ({"plan": plan(a={"tool": name, "args": args})}, None if "__" in name else "denied")
+                for name, (args, _) in own.items()
+            ),
         ],
         "runs.list": [({}, None)],
         "handoff.open": [
@@ -87,6 +92,12 @@ def attempts(handle, assembly):
         "context.explain": [(session | {"text": "secret"}, "not_found")],
         "context.assemble": [(session | {"tools": ["*"]}, None)],
         "context.get": [({"assembly": assembly}, "not_found")],
+        "memory.recall": [({"query": "secret"}, None)],
+        "memory.entity": [({"entity": "e"}, None)],
+        "memory.list": [({}, None)],
+        "memory.relate": [({"subject": "e", "relation": "is", "object": "f"}, None)],
+        "memory.store": [({"items": [{"id": "m", "text": "mine"}]}, None)],
+        "memory.forget": [({"ids": ["m"]}, None), ({"entity": "e"}, None)],
         "runs.get": runs,
         "runs.watch": runs,
         "runs.cancel": runs,
@@ -107,6 +118,7 @@ def test_no_method_step_undo_or_own_tool_reaches_past_the_grant(daemon, shop):
     other.ask("runs.start", plan=plan(a=echo(SECRET)), run="theirs")
     other.ask("sessions.append", session="theirs", messages=[{"role": "user", "content": SECRET}])
     other.ask("state.set", key="k", value=SECRET)
+    other.ask("memory.store", items=[{"id": "m", "entity": "e", "key": "k", "text": SECRET}])
     other.ask("state.set", session="theirs", key="k", value=SECRET)
     square = {"tool": "shop__square", "args": {"n": 2}}
     broad.ask("tools.call", key="k", **square)
@@ -132,6 +144,7 @@ def test_no_method_step_undo_or_own_tool_reaches_past_the_grant(daemon, shop):
             )
     assert shop.calls() == sent
     assert other.ask("state.get", key="k")["value"] == SECRET
+    assert other.ask("memory.entity", entity="e")["attributes"] == {"k": SECRET}
     assert other.ask("sessions.history", session="theirs")["messages"] == [
         {"role": "user", "content": SECRET}
     ]

@@ -7,9 +7,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from warmline.api.method import Client, Limit, Name, Offset, Params
+from warmline.api.memory_tools import RECALL
+from warmline.api.method import Client, Limit, Name, Offset, Params, Query
 from warmline.api.sessions import NamedSession
 from warmline.context.assembler import Order
+from warmline.errors import Denied
 from warmline.sessions.message import Format
 from warmline.values import Object
 
@@ -22,14 +24,23 @@ class Assemble(NamedSession):
     format: Format = "openai"
     tools: tuple[str, ...] | None = None
     transient: tuple[str, ...] = ()
+    recall: Query | None = None
     sources: tuple[Source, ...] = ("explicit", "inferred")
 
 
 async def assemble(client: Client, params: Assemble) -> Object:
     """A request in the provider's shape, within `budget` less `reserve`, or `cannot_fit`."""
+    if params.recall and client.caller.ticket and not client.caller.may_use(RECALL):
+        raise Denied(f"This ticket may not recall. Open the hand-off with {RECALL} among its `tools`.")
     session = await client.services.sessions.open(client.caller, params.session)
     order = Order(
-        params.budget, params.reserve, params.format, params.tools, params.transient, params.sources
+        params.budget,
+        params.reserve,
+        params.format,
+        params.tools,
+        params.transient,
+        params.sources,
+        params.recall,
     )
     return await client.services.context.assembler.assemble(client.caller, session, order)
 

@@ -58,7 +58,7 @@ class Relate(Params):
 
 
 async def relate(client: Client, params: Relate) -> Object:
-    """Store a triple, once however often it is sent. Gives its `id`, and the subject as `memory.entity` does."""
+    """Store a triple, once however often it is sent. Gives its `id`, and what is known of the subject."""
     memory, namespace = client.services.memory, client.caller.namespace
     draft = items.triple(params.subject, params.relation, params.object, time.time())
     await memory.store(namespace, [draft])
@@ -76,7 +76,7 @@ class ShowEntity(Params):
 
 
 async def show_entity(client: Client, params: ShowEntity) -> Object:
-    """All that is known of an entity, which may be nothing. `history` adds every value that its keys have had."""
+    """All that is known of an entity, which may be nothing. `history` adds every value of its keys."""
     inquiry = entities.Inquiry(
         params.entity, params.sources, _as_of(params.as_of), params.history, params.offset, params.limit
     )

@@ -23,6 +23,7 @@ from warmline.dispatch.keys import Keys
 from warmline.errors import InvalidRequest, did_you_mean
 from warmline.handoff.handoffs import Handoffs
 from warmline.handoff.opening import Opening
+from warmline.memory.memory import Memory
 from warmline.plans.runs import Runs
 from warmline.redaction import Secrets
 from warmline.results.handles import Results
@@ -74,6 +75,7 @@ class Services:
     tokens: Tokens
     sessions: Sessions
     state: State
+    memory: Memory
     context: Context
     opening: Opening
     handoffs: Handoffs
@@ -99,7 +101,7 @@ class Client:
     """Hands the connection to the gateway, with a session and the one server to show."""
     request_id: Id | None = None
     """Of the request being started. Read it before the first `await`."""
-    cleanups: set[Callable[[], None]] = field(default_factory=set)
+    cleanups: set[Callable[[], object]] = field(default_factory=set)
     """Called when the connection ends."""
 
     def confine(self, caller: Caller) -> None:

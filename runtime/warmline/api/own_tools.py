@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from functools import partial
 from math import inf
 
+from warmline.api import memory_tools
 from warmline.api.method import Services
 from warmline.api.results import view_of
 from warmline.config.settings import Effect
@@ -92,6 +93,24 @@ def own_tools(services: Services) -> list[Tool]:
             {"handle": _TEXT},
             {"path": _TEXT, "offset": _COUNT | {"minimum": 0}, "limit": _COUNT, "max_tokens": _COUNT},
         ),
+        make(
+            memory_tools.STORE,
+            "idempotent",
+            memory_tools.store_observation,
+            memory_tools.STORE_DESCRIPTION,
+            memory_tools.TEXT,
+            memory_tools.ITEM_FIELDS,
+            prefixed=False,
+        ),
+        make(
+            memory_tools.RECALL,
+            "read",
+            memory_tools.recall_context,
+            memory_tools.RECALL_DESCRIPTION,
+            memory_tools.QUERY,
+            {"limit": _COUNT},
+            prefixed=False,
+        ),
     ]
 
 
@@ -103,6 +122,7 @@ def _tool(
     description: str,
     required: Object,
     optional: Object,
+    prefixed: bool = True,
 ) -> Tool:
     schema = {"type": "object", "properties": required | optional, "required": list(required)}
     definition = {
@@ -114,6 +134,7 @@ def _tool(
         SERVER,
         definition | {"annotations": {"readOnlyHint": effect == "read"}},
         Policy(effect, Reach(SERVER)),
+        None if prefixed else name,
     )
 
     async def outcome(call: Call) -> Outcome:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from warmline.api import admin, context, handoff, results, runs, sessions, state, tools
+from warmline.api import admin, context, handoff, memory, results, runs, sessions, state, tools
 from warmline.api.method import Access, Method, Params
 
 _SERVER = "{state, connections, in_flight, tools, error?}"
@@ -13,6 +13,7 @@ _ASSEMBLY = (
     "assembly, messages, system?, tools?, pending, tokens: {total, prompt, state, memory, tools}, "
     "manifest, warning?"
 )
+_ENTITY = "entity, attributes: {KEY: text}, observations, relations: [{id, subject, relation, object}]"
 _REPORT = "a run's report"
 
 METHODS: dict[str, Method[Any]] = {
@@ -98,6 +99,17 @@ METHODS: dict[str, Method[Any]] = {
         context.explain,
         "{verdict, evidence: [{tier, element, reason, excerpt?}], assembly?}",
     ),
+    "memory.store": Method(memory.StoreItems, memory.store, "{ids}"),
+    "memory.recall": Method(
+        memory.Recall,
+        memory.recall,
+        "{mode, reason?, items: [{id, kind, text, score, at, source, entity?, key?, session?, index?, "
+        "speaker?}]}",
+    ),
+    "memory.relate": Method(memory.Relate, memory.relate, f"{{id, {_ENTITY}, next?}}"),
+    "memory.entity": Method(memory.ShowEntity, memory.show_entity, f"{{{_ENTITY}, history?, next?}}"),
+    "memory.list": Method(memory.ListFacts, memory.list_facts, "{items, next?}"),
+    "memory.forget": Method(memory.Forget, memory.forget, "{forgotten}"),
     "handoff.open": Method(
         handoff.Open, handoff.open_handoff, "{handoff, ticket, brief, tokens: {parent, brief}}", Access.TICKET
     ),

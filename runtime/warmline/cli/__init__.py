@@ -36,6 +36,7 @@ COMMANDS = {
     "run": "run",
     "runs": "runs",
     "sessions": "sessions",
+    "memory": "memory",
     "mcp": "mcp",
 }
 

@@ -20,7 +20,7 @@ Item: TypeAlias = str | Mapping[str, Any]
 
 
 class MemoryItem(Struct, frozen=True, kw_only=True):
-    """A fact or, if `kind` says so, the message at `index` of a session. Only a recalled one has a `score`."""
+    """A fact or, by its `kind`, the message at `index` of a session. Only a recalled one has a `score`."""
 
     id: str
     text: str
@@ -137,7 +137,7 @@ class Memory(Methods[Link]):
 
 
 def _item(item: Item) -> Json:
-    """With an id, so that it is safe to send again. What is no item goes as it is, for the daemon to explain."""
+    """With an id, so that a resend is safe. What is no item goes as it is, for the daemon to explain."""
     fields = {"text": item} if isinstance(item, str) else item
     if not isinstance(fields, Mapping):
         return fields

@@ -9,6 +9,7 @@ from typing import Any
 
 from warmline.client.handles import Results
 from warmline.client.handoff import Handoffs
+from warmline.client.memory import Memory
 from warmline.client.providers import Format
 from warmline.client.request import Link, Methods, Request, given, listing, method, plain, several
 from warmline.client.results import CallResult, Changes, Progress, Run, ServerStatus, Status, Tool, read
@@ -29,6 +30,7 @@ class ClientMethods(Methods[Link]):
         self.sessions: Sessions[Link] = Sessions(link)
         self.state: State[Link] = State(link, None)
         self.handoff: Handoffs[Link] = Handoffs(link)
+        self.memory: Memory[Link] = Memory(link)
         self.context: Context[Link] = Context(link)
 
     def session(

@@ -34,10 +34,11 @@ _READS = frozenset(
         "context.explain",
         "memory.recall",
         "memory.entity",
+        "memory.list",
         "handoff.wait",
     }
 )
-_REPEATABLE = frozenset({"sessions.compact", "sessions.prune", "handoff.accept"})
+_REPEATABLE = frozenset({"sessions.compact", "sessions.prune", "memory.relate", "handoff.accept"})
 _GUARDS = {"runs.start": "run", "sessions.append": "key", "sessions.run_tools": "key"}
 """The parameter by which the daemon knows a repeat of each of these."""
 _READ_EFFECTS = ("pure", "read")
@@ -59,6 +60,9 @@ def refusal(error: Object) -> WarmlineError:
 
 def conceivable(request: Request[Any]) -> bool:
     """Whether any daemon's answer could allow it, and so whether to reconnect at all."""
+    if request.method == "memory.store":
+        items = request.params.get("items")
+        return isinstance(items, list) and all(isinstance(item, dict) and item.get("id") for item in items)
     if request.method in _GUARDS:
         return request.params.get(_GUARDS[request.method]) is not None
     return request.method == "tools.call" or request.method in _READS | _REPEATABLE

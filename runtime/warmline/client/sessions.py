@@ -76,11 +76,13 @@ class SessionMethods(Methods[Link]):
         budget: int | None = None,
         reserve: int | None = None,
         transient: str | Sequence[str] | None = None,
+        recall: str | None = None,
         sources: Source | Sequence[Source] | None = None,
     ) -> Request[Assembly]:
         """What the model should see next, within `budget` (the window) less `reserve`, or `CannotFit`.
 
-        `tools` are globs. `transient` is text for this call only. The history is not changed.
+        `tools` are globs. `transient` is text for this call only. `recall` is a query whose memories are
+        added. The history is not changed.
         """
         params = self._params(
             format=self.format,
@@ -88,6 +90,7 @@ class SessionMethods(Methods[Link]):
             reserve=reserve,
             tools=several(tools),
             transient=several(transient),
+            recall=recall,
             sources=several(sources),
         )
         asked = {"format": self.format}

@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 from warmline import values
 from warmline.caller import Caller
 from warmline.config.settings import ContextSettings
-from warmline.context import compactor, fitting, tail, view
+from warmline.context import compactor, fitting, quoting, tail, view
 from warmline.context.assemblies import Assemblies
 from warmline.context.layout import Layout, Piece
 from warmline.context.recipe import Recipe
@@ -23,6 +23,8 @@ from warmline.dispatch import shapes
 from warmline.dispatch.registry import Registry
 from warmline.effort import aside
 from warmline.errors import CannotFit
+from warmline.memory.memory import Memory
+from warmline.memory.recall import Found, Question
 from warmline.sessions import records
 from warmline.sessions.catalog import Sessions
 from warmline.sessions.identity import Session
@@ -47,6 +49,7 @@ class Order:
     tools: tuple[str, ...] | None = None
     transient: Sequence[str] = ()
     sources: Sequence[str] = ("explicit", "inferred")
+    recall: str | None = None
 
 
 class _Fit(Struct, frozen=True):
@@ -63,6 +66,7 @@ class Assembler:
         sessions: Sessions,
         scenes: Scenes,
         state: State,
+        memory: Memory,
         assemblies: Assemblies,
         registry: Registry,
         settings: Callable[[], ContextSettings],
@@ -70,6 +74,7 @@ class Assembler:
         self._sessions = sessions
         self._scenes = scenes
         self._state = state
+        self._memory = memory
         self._assemblies = assemblies
         self._registry = registry
         self._settings = settings
@@ -84,6 +89,9 @@ class Assembler:
         )
         tools = await self._tools(caller, order, scene)
         lines = await aside(len(own) + len(shared) > 200, tail.state_lines, own, shared, order.sources)
+        budget = (order.budget or scene.head.window or self._settings().window) - order.reserve
+        found = await self._recall(scene, order, budget)
+        lines += quoting.lines(found, {fact.key for fact in (*own, *shared) if fact.source in order.sources})
         lines += tail.transient_lines(order.transient)
         draft = Recipe(
             at=time.time(),
@@ -101,16 +109,25 @@ class Assembler:
                 for fact in facts
             ],
         )
-        budget = (order.budget or scene.head.window or self._settings().window) - order.reserve
         earlier = msgspec.json.decode(fit.value, type=_Fit) if fit else None
-        recipe, answer, fitted = await asyncio.to_thread(_finish, draft, scene, budget, earlier)
+        recipe, answer, fitted = await asyncio.to_thread(_finish, draft, scene, found, budget, earlier)
         puts = {_FIT: values.encode(fitted)} if fitted else {}
         return {"assembly": await self._assemblies.keep(session, recipe, puts), **answer}
 
     async def get(self, caller: Caller, assembly: str) -> tuple[Session, Recipe, list[Piece]]:
         session, recipe = await self._assemblies.get(caller.namespace, assembly)
+        if origins := [line.origin for line in recipe.lines if line.origin]:
+            items = await self._memory.look_up(caller.namespace, origins)
+            recipe = structs.replace(recipe, lines=quoting.restored(recipe.lines, items))
         messages = await self._scenes.messages(session, recipe.outline, recipe.length)
         return session, recipe, await asyncio.to_thread(recipe.pieces, messages, session.uid)
+
+    async def _recall(self, scene: Scene, order: Order, budget: int) -> list[Found]:
+        if not order.recall:
+            return []
+        known = await asyncio.to_thread(quoting.surely_shown, scene, int(budget * (1 - OPTIONAL_SHARE)))
+        question = Question(order.recall, sources=order.sources, known=known)
+        return (await self._memory.recall(scene.session.partition.namespace, question)).found
 
     async def _shared_facts(self, caller: Caller) -> list[Fact]:
         """A ticket has what its brief gave it of the namespace's state, and no more."""
@@ -136,7 +153,7 @@ def _stood(fact: Fact, scope: str) -> Object:
 
 
 def _finish(
-    draft: Recipe, scene: Scene, budget: int, earlier: _Fit | None
+    draft: Recipe, scene: Scene, found: Sequence[Found], budget: int, earlier: _Fit | None
 ) -> tuple[Recipe, Object, _Fit | None]:
     """Share the budget out. Also gives a new fit to keep, if one was made."""
     required = sum(tail.tokens(tail.choose(draft.lines, 0)).values())
@@ -159,8 +176,9 @@ def _finish(
         parts = "".join(f" {tokens:,} go to {what}." for what, tokens in fixed.items() if tokens)
         lead = f"The request cannot fit in {budget:,} tokens.{parts}"
         raise CannotFit(f"{lead} {error.message}", **error.data | {"budget": budget}) from error
-    recipe = structs.replace(draft, outline=Outline(layout, scene.outline.cuts), lines=tail.abridge(lines))
-    return recipe, recipe.cook(pieces), fitted
+    lines = tail.abridge(quoting.unrepeated(lines, found, pieces))
+    recipe = structs.replace(draft, outline=Outline(layout, scene.outline.cuts), lines=lines)
+    return structs.replace(recipe, lines=quoting.withheld(lines)), recipe.cook(pieces), fitted
 
 
 def _total(lines: list[Line]) -> int:

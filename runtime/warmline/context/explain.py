@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -12,6 +13,8 @@ from warmline.context.assemblies import Assemblies
 from warmline.context.layout import Piece
 from warmline.context.recipe import Recipe
 from warmline.errors import NotFound
+from warmline.memory import records as memories
+from warmline.memory.facts import Facts
 from warmline.sessions import formats, measure
 from warmline.sessions.history import History
 from warmline.sessions.identity import Session
@@ -21,6 +24,7 @@ from warmline.values import Object, as_text
 
 MOST_EVIDENCE = 10
 _AROUND = 60
+_FACTS_AT_ONCE = 2000
 
 
 class Sought:
@@ -49,9 +53,12 @@ class Sought:
 
 
 class Explainer:
-    def __init__(self, history: History, state: State, assembler: Assembler, assemblies: Assemblies) -> None:
+    def __init__(
+        self, history: History, state: State, facts: Facts, assembler: Assembler, assemblies: Assemblies
+    ) -> None:
         self._history = history
         self._state = state
+        self._facts = facts
         self._assembler = assembler
         self._assemblies = assemblies
 
@@ -61,6 +68,8 @@ class Explainer:
         assembly, recipe, pieces = await self._assembly(caller, session, assembly)
         seen = await asyncio.to_thread(list, _seen(sought, recipe, pieces)) if recipe else []
         current, former = await self._in_state(sought, session, recipe)
+        unrecalled, replaced = await self._in_memory(sought, caller.namespace, recipe, bool(seen))
+        current, former = current + unrecalled, former + replaced
         verdicts = [("present", seen + former), ("not_retrieved", current), ("stale", former)]
         verdict, evidence = next(((v, e) for v, e in verdicts if e and (seen or v != "present")), (None, []))
         if verdict is None:
@@ -95,6 +104,31 @@ class Explainer:
                 reason = f"version {old.version} in the {scope}'s state was {old.why}"
                 former += sought.evidence(_said(old), "state", f"state {old.key}", reason)
         return current, former
+
+    async def _in_memory(
+        self, sought: Sought, namespace: str, recipe: Recipe | None, seen: bool
+    ) -> tuple[list[Object], ...]:
+        """Reads the facts themselves, since the index finds whole words and not any text."""
+        current, former, order = list[Object](), list[Object](), 0
+        while (
+            not seen and not current and (facts := await self._facts.since(namespace, order, _FACTS_AT_ONCE))
+        ):
+            for fact in await asyncio.to_thread(_matching, sought, facts):
+                reason = await self._why_stale(namespace, fact)
+                (former if reason else current).extend(
+                    sought.evidence(
+                        _noted(fact), "memory", f"memory {fact.id}", reason or _why_unrecalled(fact, recipe)
+                    )
+                )
+            order = facts[-1].order + 1
+        return current, former
+
+    async def _why_stale(self, namespace: str, fact: memories.Fact) -> str | None:
+        if fact.expired(time.time()):
+            return "the memory has expired"
+        if fact.key is not None and await self._facts.holder(namespace, fact, memories.SOURCES) != fact.ref:
+            return "the memory was replaced by another value of its key"
+        return None
 
     async def _in_history(self, sought: Sought, session: Session, recipe: Recipe | None) -> list[Object]:
         def search(messages: list[Message]) -> list[Object]:
@@ -141,6 +175,25 @@ def _why_absent(fact: Fact, scope: str, recipe: Recipe | None) -> str:
         return "it was written after this assembly"
     lines = (line for line in recipe.lines if (line.element, line.lifetime) == (f"state {fact.key}", scope))
     return next((line.reason for line in lines if line.reason), "there was no room")
+
+
+def _matching(sought: Sought, facts: Sequence[memories.Fact]) -> list[memories.Fact]:
+    return [fact for fact in facts if sought.excerpt(_noted(fact)) is not None]
+
+
+def _why_unrecalled(fact: memories.Fact, recipe: Recipe | None) -> str:
+    if recipe is None:
+        return "no assembly is on record"
+    if fact.order / 1e6 > recipe.at:
+        return "it was stored after this assembly"
+    for line in recipe.lines:
+        if line.origin == fact.ref:
+            return line.reason or "the memory was shown in part, and this was cut"
+    return "it is unverified" if fact.source == "unverified" else "no `recall` query found it"
+
+
+def _noted(fact: memories.Fact) -> str:
+    return fact.text if fact.key is None else f"{fact.key}: {fact.text}"
 
 
 def _why_unseen(index: int, recipe: Recipe | None) -> str:

@@ -13,6 +13,7 @@ from warmline.context.explain import Explainer
 from warmline.context.scene import Scenes
 from warmline.dispatch.dispatcher import Dispatcher
 from warmline.dispatch.keys import Keys
+from warmline.memory.memory import Memory
 from warmline.sessions.catalog import Sessions
 from warmline.sessions.forks import Forks
 from warmline.sessions.history import History
@@ -24,6 +25,7 @@ class Context:
         self,
         sessions: Sessions,
         state: State,
+        memory: Memory,
         dispatcher: Dispatcher,
         keys: Keys,
         settings: Callable[[], Settings],
@@ -34,8 +36,14 @@ class Context:
         self.compactor = Compactor(sessions, self.scenes, lambda: settings().context)
         self.assemblies = Assemblies(sessions, lambda: settings().retention.assemblies)
         self.assembler = Assembler(
-            sessions, self.scenes, state, self.assemblies, dispatcher.registry, lambda: settings().context
+            sessions,
+            self.scenes,
+            state,
+            memory,
+            self.assemblies,
+            dispatcher.registry,
+            lambda: settings().context,
         )
-        self.explainer = Explainer(self.history, state, self.assembler, self.assemblies)
+        self.explainer = Explainer(self.history, state, memory.facts, self.assembler, self.assemblies)
         self.answering = Answering(sessions, self.history, dispatcher, keys)
         self.history.on_growth.append(self.compactor.notice)

@@ -137,7 +137,7 @@ class Scenes:
         ):
             self._cache.popitem(last=False)
 
-    def _forget(self, session: Session) -> None:
+    async def _forget(self, session: Session) -> None:
         self._cache.pop(session.uid, None)
 
 

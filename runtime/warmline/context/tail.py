@@ -38,6 +38,8 @@ class Line(Struct, frozen=True, omit_defaults=True):
     required: bool = False
     reason: str | None = None
     expires: float | None = None
+    origin: str | None = None
+    """Where a recalled line came from."""
 
     def entry(self) -> Object:
         entry = {key: getattr(self, key) for key in ("tier", "element", "writer", "lifetime", "tokens")}

@@ -20,6 +20,7 @@ from warmline.daemon import upkeep
 from warmline.daemon.log import Log
 from warmline.dispatch.archive import Archive
 from warmline.dispatch.dispatcher import Dispatcher, ResultMemo
+from warmline.dispatch.epochs import Epochs
 from warmline.dispatch.finder import Finder
 from warmline.dispatch.keys import Keys
 from warmline.dispatch.memo import Memo
@@ -30,6 +31,7 @@ from warmline.handoff.handoffs import Handoffs
 from warmline.handoff.opening import Opening
 from warmline.listeners.gateway import Gateway
 from warmline.listeners.unix import UnixListener
+from warmline.memory.memory import Memory
 from warmline.plans.runs import Runs
 from warmline.redaction import Secrets
 from warmline.results.handles import Results
@@ -61,9 +63,12 @@ class Daemon:
         embedder = Embedder(settings.memory.embeddings, config.path.parent)
         archive, results = Archive(store), Results(store)
         self._registry = Registry(self._surroundings, memo, archive, settings.state_dir)
-        dispatcher = Dispatcher(self._registry, memo, archive, settings.memo.quarantine)
+        dispatcher = Dispatcher(
+            self._registry, memo, archive, settings.memo.quarantine, Epochs(store) if store.shared else None
+        )
         keys, sessions, state = Keys(dispatcher, store, results), Sessions(store, results), State(store)
-        context = Context(sessions, state, dispatcher, keys, self._settings)
+        memory = Memory(sessions, settings.state_dir / "index", embedder)
+        context = Context(sessions, state, memory, dispatcher, keys, self._settings)
         self._services: Services = Services(
             config=config,
             secrets=secrets,
@@ -74,6 +79,7 @@ class Daemon:
             runs=Runs(dispatcher, store, results, self._settings),
             sessions=sessions,
             state=state,
+            memory=memory,
             context=context,
             opening=Opening(sessions, state, context, self._registry, lambda: self._services.embedder),
             handoffs=Handoffs(sessions, context),
@@ -146,6 +152,7 @@ class Daemon:
         await self._registry.close()
         await asyncio.wait([drained, hurried], timeout=5)
         self._services.keys.tasks.cancel()
+        self._services.dispatcher.tasks.cancel()
         self._services.context.compactor.tasks.cancel()
         await self._services.state.close()
         await self._chores.wait()
@@ -153,6 +160,7 @@ class Daemon:
         if self._http:
             await self._http.close()
         await self._services.finder.close()
+        await self._services.memory.close()
         await self._services.embedder.close()
         await asyncio.to_thread(self._children.sweep)
         _log.info("stopped")

@@ -38,7 +38,7 @@ class Gateway:
         self._desk = desk
         self._dispatcher = desk.services.dispatcher
         self._registry = self._dispatcher.registry
-        documents = Documents(self._registry)
+        documents = Documents(self._registry, desk.services.memory.facts)
         self._notices = Notices(self._registry, documents)
         self._methods: dict[str, Callable[[Guest, Request], Json]] = {
             "tools/list": self._list_tools,

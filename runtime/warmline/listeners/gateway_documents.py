@@ -14,8 +14,10 @@ from warmline.caller import Caller
 from warmline.dispatch.registry import Registry
 from warmline.dispatch.source import Source
 from warmline.errors import WarmlineError
+from warmline.listeners import gateway_memory
 from warmline.mcp import protocol
 from warmline.mcp.server import Request
+from warmline.memory.facts import Facts
 from warmline.rpc.peer import RemoteError
 from warmline.values import Json, Object
 
@@ -42,7 +44,8 @@ class Guest:
 class Documents:
     """A caller sees those of a server only if its grant covers the whole server."""
 
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, facts: Facts) -> None:
+        self._facts = facts
         self._registry = registry
         self._owners: dict[tuple[str, str], None] = {}
         """`(server, URI or template)`, as listed lately. Only a hint of whom to ask first."""
@@ -61,15 +64,23 @@ class Documents:
 
     async def list_templates(self, guest: Guest, request: Request) -> Object:
         found = await self._locators(guest, "resources/templates/list", "resourceTemplates", "uriTemplate")
-        return {"resourceTemplates": found}
+        own = [gateway_memory.TEMPLATE] if gateway_memory.is_offered(guest.caller, guest.only) else []
+        return {"resourceTemplates": [*found, *own]}
 
     async def read_resource(self, guest: Guest, request: Request) -> Json:
-        return (await self.ask_owner(guest, text_param(request.params, "uri"), "resources/read", request))[1]
+        uri = text_param(request.params, "uri")
+        if gateway_memory.owns(uri, guest.caller, guest.only):
+            if entity := await gateway_memory.read(self._facts, guest.caller, uri):
+                return entity
+            raise _no_resource(uri, request)
+        return (await self.ask_owner(guest, uri, "resources/read", request))[1]
 
     async def complete(self, guest: Guest, request: Request) -> Json:
         ref = request.params.get("ref")
         if not isinstance(ref, dict):
             raise RemoteError.of(protocol.INVALID_PARAMS, "'ref' must be an object.")
+        if gateway_memory.owns(str(ref.get("uri")), guest.caller, guest.only):
+            return {"completion": {"values": []}}
         try:
             if ref.get("type") != "ref/prompt":
                 return (await self.ask_owner(guest, text_param(ref, "uri"), "completion/complete", request))[
@@ -137,8 +148,12 @@ class Documents:
                 failure = failure or error
         if failure and not (isinstance(failure, RemoteError) and failure.error.get("code") == _NO_RESOURCE):
             raise failure
-        code = protocol.INVALID_PARAMS if request.stateless else _NO_RESOURCE
-        raise RemoteError.of(code, f"There is no resource '{uri[:500]}'.", {"uri": uri})
+        raise _no_resource(uri, request)
+
+
+def _no_resource(uri: str, request: Request) -> RemoteError:
+    code = protocol.INVALID_PARAMS if request.stateless else _NO_RESOURCE
+    return RemoteError.of(code, f"There is no resource '{uri[:500]}'.", {"uri": uri})
 
 
 async def _relay(source: Source, method: str, params: Object, guest: Guest) -> Json:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from string import ascii_lowercase
 from weakref import WeakValueDictionary
@@ -28,8 +28,8 @@ class Sessions:
     def __init__(self, store: Store, results: Results) -> None:
         self.store = store
         self.results = results
-        self.on_erase: list[Callable[[Session], None]] = []
-        """For whoever keeps something of a session in memory."""
+        self.on_erase: list[Callable[[Session], Awaitable[None]]] = []
+        """For whoever keeps something of a session. `delete` waits for each."""
         self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
     async def find(self, caller: Caller, name: str) -> Session | None:
@@ -104,9 +104,9 @@ class Sessions:
             await self.results.disown(partition.namespace, key.removeprefix(HOLDS), partition)
         await self.write(session, Commit(partition, drop=True, notify=True))
         await self.store.commit(Commit(Partition(records.ALIAS, partition.namespace, session.uid), drop=True))
-        for forget in self.on_erase:
-            forget(session)
         await self.store.purge()
+        for forget in self.on_erase:
+            await forget(session)
 
 
 def missing(partition: Partition) -> NotFound:

@@ -30,6 +30,7 @@ CREATE TABLE documents (
 );
 CREATE INDEX by_session ON documents (session, place) WHERE session IS NOT NULL;
 CREATE INDEX by_entity ON documents (entity) WHERE entity IS NOT NULL;
+CREATE INDEX by_speaker ON documents (speaker) WHERE speaker IS NOT NULL;
 CREATE INDEX by_group ON documents ("group") WHERE "group" IS NOT NULL;
 CREATE TABLE bodies (row INTEGER PRIMARY KEY, text BLOB NOT NULL, ref TEXT NOT NULL);
 CREATE VIRTUAL TABLE words USING fts5(text, about, content='', tokenize='{words.TOKENIZER}');
@@ -97,6 +98,9 @@ class Database:
         self._erase_traces()
         return list(rows)
 
+    def cursor(self, name: str) -> Json:
+        return json.loads(self.value("SELECT value FROM cursors WHERE name = ?", stored(name)) or "null")
+
     def cursors(self) -> dict[str, Json]:
         return {read(name): json.loads(value) for name, value in self.sql.execute("SELECT * FROM cursors")}
 
@@ -104,6 +108,11 @@ class Database:
         sql = f"SELECT {_COLUMNS} FROM documents JOIN bodies USING (row) WHERE row = ?"
         found = dict(zip(_FIELDS, map(read, self.sql.execute(sql, [row]).fetchone()), strict=True))
         return Document(**found | {"ref": json.loads(found["ref"])})
+
+    def is_speaker(self, word: str) -> bool:
+        """Whether this is a speaker's name, or the first word of one."""
+        sql = "SELECT 1 FROM documents WHERE speaker >= ? AND speaker < ?"
+        return any(self.value(sql, stored(name), stored(f"{name}!")) for name in {word, word.capitalize()})
 
     def adopt(self, model: str) -> bool:
         """Keep vectors of this model from now on. True if those of another had to go."""

@@ -64,6 +64,10 @@ class Index:
         """
         return await self._shard(namespace).do(Contents.remove, ids, group, cursor)
 
+    async def cursor(self, namespace: str, name: str) -> Json:
+        """One cursor, or None, at a cost that does not grow with their number."""
+        return await self._shard(namespace).do(Contents.cursor, name)
+
     async def cursors(self, namespace: str) -> dict[str, Json]:
         return await self._shard(namespace).do(Contents.cursors)
 
@@ -102,7 +106,8 @@ class Index:
         if len(backlog) > _SHORT_BACKLOG:
             self._fill(namespace)
             backlog = {}
-        vectors = await self._embedder.embed([query, *backlog.values()], urgent=True, patience=0)
+        topic = await self._shard(namespace).do(Contents.topic, query)
+        vectors = await self._embedder.embed([topic, *backlog.values()], urgent=True, patience=0)
         if vectors is None or model != self._embedder.fingerprint:
             return None
         if backlog:

@@ -15,7 +15,7 @@ from warmline.errors import Unavailable
 from warmline.text.embeddings import Vectors
 from warmline.text.index.database import Database, discard
 from warmline.text.index.documents import Cursor, Document, Filters, Hit
-from warmline.text.index.search import Search
+from warmline.text.index.search import Search, topic
 from warmline.text.ranking import Mode
 from warmline.values import Json
 
@@ -42,8 +42,14 @@ class Contents:
         self._forget(rows := self._database.remove(ids, group, cursor))
         return len(rows)
 
+    def cursor(self, name: str) -> Json:
+        return self._database.cursor(name)
+
     def cursors(self) -> dict[str, Json]:
         return self._database.cursors()
+
+    def topic(self, query: str) -> str:
+        return topic(self._database, query)
 
     def backlog(self, model: str, limit: int) -> dict[int, str]:
         self._adopt(model)

@@ -1,0 +1,196 @@
+"""`warmline memory`: store, search, show and forget facts, and move them in and out."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import BinaryIO
+
+import click
+import msgspec
+
+from warmline import Client, values
+from warmline.cli import groups, memory_file, output
+from warmline.cli.groups import scoped
+from warmline.cli.options import Scope
+from warmline.client.request import given
+from warmline.errors import BadFile, InvalidRequest, NotFound
+from warmline.memory import items
+from warmline.memory.records import SOURCES
+from warmline.values import Object
+
+_BATCH_ITEMS, _BATCH_BYTES = 2000, 2 * 1024 * 1024
+
+
+def _time(ctx: click.Context, param: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    value: float | str = text
+    # Up to eight digits are a year or a date, and not a moment in 1970.
+    with suppress(ValueError):
+        value = float(text) if len(text) > 8 else text
+    try:
+        return items.moment(param.opts[0], value)
+    except InvalidRequest as error:
+        raise click.UsageError(error.message) from error
+
+
+_as_of = click.option(
+    "--as-of", callback=_time, metavar="TIME", help="What held then: ISO 8601 or Unix seconds."
+)
+_unverified = click.option("--unverified", is_flag=True, help="Include unverified facts.")
+
+
+@click.group()
+@scoped
+def memory(scope: Scope) -> None:
+    """Store, search, show, forget, export or import long-term memory."""
+
+
+@memory.command()
+@click.argument("text")
+@click.option("--entity", metavar="NAME", help="Who or what it is about.")
+@click.option("--key", metavar="KEY", help="The attribute. The same entity and key again corrects it.")
+@click.option("--id", metavar="ID", help="Its id. The same id again replaces it.")
+@click.option("--session", metavar="ID", help="The conversation that it came from.")
+@click.option("--speaker", metavar="NAME", help="Who said it.")
+@click.option("--at", callback=_time, metavar="TIME", help="Since when it holds. Default: now.")
+@click.option("--ttl", metavar="DURATION", help="Drop it after this long, as in 7d.")
+@click.option("--source", type=click.Choice(SOURCES), help="Default: explicit.")
+@scoped
+def store(scope: Scope, **fields: str | float | None) -> None:
+    """Remember TEXT, and print its id."""
+    try:
+        items.parse_one(given(**fields), time.time())
+    except InvalidRequest as error:
+        raise click.UsageError(error.message) from error
+    with groups.connect(scope) as client:
+        ids = client.memory.store(given(**fields))
+    if scope.as_json:
+        output.data({"ids": ids})
+    else:
+        output.say(ids[0])
+
+
+@memory.command()
+@click.argument("words", nargs=-1, required=True)
+@click.option("-n", "--limit", type=click.IntRange(min=1), metavar="N", help="How many. Default: 10.")
+@click.option("--entity", metavar="NAME", help="Only the facts of this entity.")
+@click.option("--session", metavar="ID", help="Only what came from this session.")
+@_as_of
+@_unverified
+@scoped
+def search(scope: Scope, words: tuple[str, ...], unverified: bool, **filters: str | float | None) -> None:
+    """Search facts and the messages of sessions, the best match first."""
+    params = given(query=" ".join(words), sources=list(SOURCES) if unverified else None, **filters)
+    with groups.connect(scope) as client:
+        answer = client.request("memory.recall", params)
+    if scope.as_json:
+        output.data(answer)
+        return
+    if answer["items"]:
+        output.table([["ID", "AT", "SOURCE", "ABOUT", "TEXT"], *map(_row, answer["items"])])
+        sys.stdout.flush()
+    else:
+        output.note("Nothing matches.")
+    if "reason" in answer:
+        output.note(f"Matched by words only. {answer['reason']}")
+
+
+def _row(item: Object) -> list[str]:
+    about = " ".join(item[name] for name in ("entity", "key", "session", "speaker") if name in item)
+    return [item["id"], output.moment(item["at"]), item["source"], about or "-", item["text"]]
+
+
+@memory.command()
+@click.argument("entity")
+@_as_of
+@_unverified
+@scoped
+def show(scope: Scope, entity: str, as_of: float | None, unverified: bool) -> None:
+    """Show an entity's attributes and their history, its observations and its relations."""
+    with groups.connect(scope) as client:
+        known = client.memory.entity(
+            entity, history=True, as_of=as_of, sources=SOURCES if unverified else None
+        )
+    rows = [
+        *([v.id, f"{v.key}{'' if v.current else ' (replaced)'}", v.text] for v in known.history),
+        *([note.id, "observation", note.text] for note in known.observations),
+        *([link.id, "relation", f"{link.subject} {link.relation} {link.object}"] for link in known.relations),
+    ]
+    if not rows:
+        raise NotFound(f"Nothing is known of '{entity}'. To search: {scope.command('memory search', entity)}")
+    if scope.as_json:
+        output.data(msgspec.to_builtins(known))
+    else:
+        output.table([["ID", "WHAT", "TEXT"], *rows])
+
+
+@memory.command()
+@click.argument("ids", nargs=-1)
+@click.option("--entity", metavar="NAME", help="Erase all of this entity, its relations too.")
+@scoped
+def forget(scope: Scope, ids: tuple[str, ...], entity: str | None) -> None:
+    """Erase facts, and the values that they replaced, for good."""
+    if bool(ids) == (entity is not None):
+        raise click.UsageError("Give either ids or --entity.")
+    with groups.connect(scope) as client:
+        forgotten = client.memory.forget(ids or None, entity=entity)
+    if not forgotten:
+        raise NotFound(f"There is no such fact. To list them: {scope.command('memory export')}")
+    if scope.as_json:
+        output.data({"forgotten": forgotten})
+    else:
+        output.say(f"Forgot {output.count(forgotten, 'fact')}.")
+
+
+@memory.command()
+@scoped
+def export(scope: Scope) -> None:
+    """Print every fact, replaced ones too, as a line of JSON each."""
+    page: Object = {"next": 0}
+    with groups.connect(scope) as client:
+        while "next" in page:
+            page = client.request("memory.list", {"offset": page["next"]})
+            for item in page["items"]:
+                output.data(item, compact=True)
+
+
+@memory.command("import")
+@click.argument("file", type=click.File("rb"))
+@scoped
+def import_(scope: Scope, file: BinaryIO) -> None:
+    """Store an export, or the official MCP memory server's file. A second import changes nothing.
+
+    FILE is checked whole before anything is stored. `-` is standard input.
+    """
+    lines = memory_file.read(file.read(), file.name)
+    for line, item in lines:
+        try:
+            items.parse_one(item, time.time())
+        except InvalidRequest as error:
+            raise BadFile(f"{file.name}:{line}: {error.message} Nothing was imported.") from error
+    with groups.connect(scope) as client:
+        imported = _store(client, [item for _, item in lines])
+    if scope.as_json:
+        output.data({"imported": imported})
+    else:
+        output.say(f"Imported {output.count(imported, 'fact')}.")
+
+
+def _store(client: Client, listed: Sequence[Object]) -> int:
+    return len({id for batch in _batches(listed) for id in client.memory.store(batch)})
+
+
+def _batches(listed: Sequence[Object]) -> Iterator[list[Object]]:
+    batch, size = [], 0
+    for item in listed:
+        batch.append(item)
+        size += len(values.encode(item))
+        if len(batch) == _BATCH_ITEMS or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

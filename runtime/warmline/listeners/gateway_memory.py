@@ -1,0 +1,44 @@
+"""The gateway's own resource: an entity of the caller's memory."""
+
+from __future__ import annotations
+
+from urllib.parse import parse_qs, quote, unquote
+
+from warmline import values
+from warmline.api.memory_tools import RECALL
+from warmline.caller import Caller
+from warmline.memory import entities
+from warmline.memory.facts import Facts
+from warmline.values import Object
+
+PREFIX = "memory://entities/"
+TEMPLATE: Object = {
+    "uriTemplate": PREFIX + "{entity_id}",
+    "name": "entity",
+    "description": "What is remembered of an entity: attributes, observations and relations, as quoted data.",
+    "mimeType": "application/json",
+}
+
+
+def is_offered(caller: Caller, only: str | None) -> bool:
+    return only is None and caller.may_use(RECALL)
+
+
+def owns(uri: str, caller: Caller, only: str | None) -> bool:
+    return uri.startswith(PREFIX) and is_offered(caller, only)
+
+
+async def read(facts: Facts, caller: Caller, uri: str) -> Object | None:
+    """None if nothing is known of the entity. A long answer's `next` is the URI of its next page."""
+    name, _, query = uri.removeprefix(PREFIX).partition("?")
+    [offset, *_] = parse_qs(query).get("offset", ["0"])
+    if not (offset.isascii() and offset.isdigit() and len(offset) < 16):
+        return None
+    entity = await entities.describe(
+        facts, caller.namespace, entities.Inquiry(unquote(name), offset=int(offset))
+    )
+    if "next" in entity:
+        entity["next"] = f"{PREFIX}{quote(entity['entity'], safe='')}?offset={entity['next']}"
+    elif not (entity["attributes"] or entity["observations"] or entity["relations"]):
+        return None
+    return {"contents": [{"uri": uri, "mimeType": TEMPLATE["mimeType"], "text": values.as_text(entity)}]}

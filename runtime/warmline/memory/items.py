@@ -1,0 +1,141 @@
+"""What a caller asks to have remembered, and the checks that it must pass. No I/O."""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Annotated, TypeAlias
+
+import msgspec
+from msgspec import Meta, Struct, structs
+
+from warmline import values
+from warmline.errors import InvalidRequest, did_you_mean
+from warmline.memory.records import EARLIEST, LATEST, Fact
+from warmline.sessions.state import Source
+from warmline.values import Json
+
+LONGEST_TEXT = 100_000
+Label: TypeAlias = Annotated[str, Meta(min_length=1, max_length=256)]
+
+
+class Item(Struct, kw_only=True, forbid_unknown_fields=True):
+    """A fact as it is listed is also an item, so an export can be stored again."""
+
+    text: Annotated[str, Meta(max_length=LONGEST_TEXT)]
+    id: Label | None = None
+    entity: Label | None = None
+    key: Label | None = None
+    session: Label | None = None
+    speaker: Label | None = None
+    at: float | str | None = None
+    ttl: float | str | None = None
+    source: Source = "explicit"
+    expires: float | str | None = None
+    relation: Label | None = None
+    object: Label | None = None
+
+
+class Draft(Struct, frozen=True):
+    """A fact that is yet to be stored."""
+
+    fact: Fact
+    dated: bool
+    """Whether the caller gave its `at`."""
+
+    def succeed(self, earlier: Fact | None, order: int) -> Fact:
+        """The fact to store over the one with the same id. A resend must not pass for a correction."""
+        if earlier is None:
+            return structs.replace(self.fact, order=order)
+        fact = structs.replace(self.fact, order=earlier.order)
+        resent = structs.replace(fact, at=earlier.at, expires=earlier.expires) == earlier
+        return structs.replace(fact, at=earlier.at) if resent and not self.dated else fact
+
+
+def parse(raws: Sequence[Json], now: float) -> list[Draft]:
+    """Raises `InvalidRequest` with the `index` of the first item that is invalid."""
+    drafts = []
+    for index, raw in enumerate(raws):
+        try:
+            drafts.append(parse_one(raw, now))
+        except InvalidRequest as error:
+            message = f"items[{index}]: {error.message} Nothing was stored."
+            raise InvalidRequest(message, index=index) from error
+    return drafts
+
+
+def parse_one(raw: Json, now: float) -> Draft:
+    return _draft(_item(raw), now)
+
+
+def triple(subject: str, relation: str, object: str, now: float) -> Draft:
+    item = Item(text=f"{subject} {relation} {object}", entity=subject, relation=relation, object=object)
+    return _draft(item, now)
+
+
+def moment(name: str, value: float | str) -> float:
+    """Unix seconds, from those or from ISO 8601. A time with no zone is UTC."""
+    if isinstance(value, str):
+        try:
+            parsed = datetime.fromisoformat(value.strip().upper())
+        except ValueError:
+            raise InvalidRequest(
+                f"`{name}` is {value!r:.40}. Write ISO 8601, such as 2025-03-01T09:30:00Z, "
+                "or Unix seconds as a number."
+            ) from None
+        value = parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
+    if not EARLIEST <= value <= LATEST:
+        raise InvalidRequest(f"`{name}` is outside the years 1 to 9999. Give seconds, not milliseconds.")
+    return value
+
+
+def _item(raw: Json) -> Item:
+    try:
+        return msgspec.convert(raw, Item)
+    except msgspec.ValidationError as error:
+        fields = Item.__struct_fields__
+        unknown = re.search(r"unknown field `(.*)`$", str(error))
+        hint = did_you_mean(unknown[1], fields) if unknown else ""
+        cause = str(error)[:300].replace("`$.", "`")
+        raise InvalidRequest(f"{cause}.{hint} An item takes: text, {'?, '.join(fields[1:])}?.") from error
+
+
+def _draft(item: Item, now: float) -> Draft:
+    if not item.text.strip():
+        raise InvalidRequest("`text` is empty. Say what is to be remembered.")
+    if (item.relation or item.object) and (item.key or not (item.entity and item.relation and item.object)):
+        raise InvalidRequest("A relation needs `entity`, `relation` and `object`, and has no `key`.")
+    fact = Fact(
+        id=item.id or _new_id(item),
+        text=item.text,
+        at=now if item.at is None else moment("at", item.at),
+        order=0,
+        source=item.source,
+        entity=item.entity,
+        key=item.key,
+        session=item.session,
+        speaker=item.speaker,
+        relation=item.relation,
+        object=item.object,
+        expires=_expiry(item, now),
+    )
+    return Draft(fact, dated=item.at is not None)
+
+
+def _new_id(item: Item) -> str:
+    """A relation's follows from its three parts, so the same triple is stored once."""
+    if item.relation:
+        return f"rel_{values.digest([item.entity, item.relation, item.object])}"
+    return f"mem_{secrets.token_hex(10)}"
+
+
+def _expiry(item: Item, now: float) -> float | None:
+    if item.ttl is None:
+        return None if item.expires is None else max(moment("expires", item.expires), 0)
+    if item.expires is not None:
+        raise InvalidRequest("Give `ttl` or `expires`, not both.")
+    if not (ttl := values.duration(item.ttl)):
+        raise InvalidRequest("`ttl` must be above zero. Leave it out to keep the fact.")
+    return now + ttl

@@ -1,0 +1,95 @@
+"""Memory as the rest of the daemon uses it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from math import inf
+from pathlib import Path
+
+import structlog
+
+from warmline.effort import Tasks
+from warmline.errors import Unavailable
+from warmline.memory import records
+from warmline.memory.facts import Facts
+from warmline.memory.items import Draft
+from warmline.memory.mirror import Mirror
+from warmline.memory.recall import Answer, Question, Recaller
+from warmline.sessions.catalog import Sessions
+from warmline.text.embeddings import Embedder
+from warmline.text.index import Index
+from warmline.values import Object
+
+_NO_VECTORS = "There are no vectors to compare yet, or the query has no words."
+
+_log = structlog.get_logger()
+
+
+class Memory:
+    """It opens no index and loads no model until a namespace stores or recalls."""
+
+    def __init__(self, sessions: Sessions, folder: Path, embedder: Embedder) -> None:
+        self._store = sessions.store
+        self._embedder = embedder
+        self._index = Index(folder, embedder)
+        self.facts = Facts(self._store)
+        self._mirror = Mirror(self._store, self.facts, self._index)
+        self._recaller = Recaller(sessions, self.facts, self._index)
+        self._erasures = Tasks()
+        sessions.on_erase.append(self._mirror.erase)
+
+    async def store(self, namespace: str, drafts: Sequence[Draft], patience: float = 0) -> None:
+        """Store all durably or none, then wait up to `patience` seconds for their vectors."""
+        await self.facts.put(namespace, drafts)
+        try:
+            await self._mirror.follow_facts(namespace)
+        except Unavailable as error:
+            # The write stands. The next recall catches up, or reports this.
+            _log.warning("stored, but not indexed", error=error.message)
+            return
+        if patience:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._index.embedded(namespace), None if patience == inf else patience)
+
+    async def recall(self, namespace: str, question: Question) -> Answer:
+        """Sees every fact and message that was acknowledged before it began."""
+        await self._mirror.follow(namespace)
+        answer = await self._recaller.search(namespace, question)
+        if not answer.found and not await self._mirror.is_whole(namespace):
+            await self._mirror.follow(namespace)
+            answer = await self._recaller.search(namespace, question)
+        if answer.mode == "lexical":
+            return replace(answer, reason=self._embedder.why_not or _NO_VECTORS)
+        return answer
+
+    async def look_up(self, namespace: str, origins: Sequence[str]) -> dict[str, Object]:
+        """What earlier recalls found, as it now is. What has been erased is left out."""
+        return await self._recaller.look_up(namespace, origins)
+
+    async def forget(self, namespace: str, ids: Sequence[str], entity: str | None) -> int:
+        """Leave no trace in the store's files or the index's. Cancelling the wait does not stop it."""
+        return await self._erasures.finish(self._forget(namespace, ids, entity))
+
+    async def keep_up(self) -> None:
+        await self._mirror.keep_up()
+
+    async def sweep(self, namespace: str) -> int:
+        """Drop expired facts and finish interrupted erasures. If it gives more than zero, purge the store."""
+        return max(await self.facts.expire(namespace), await self._mirror.audit(namespace))
+
+    async def close(self) -> None:
+        await self._erasures.wait()
+        await self._index.close()
+
+    async def _forget(self, namespace: str, ids: Sequence[str], entity: str | None) -> int:
+        forgotten = await self.facts.erase(namespace, [records.ref(id) for id in ids])
+        if entity is not None:
+            forgotten += await self.facts.erase_entity(namespace, entity)
+        # Even if nothing went, since this may be the repeat of a call that was cut short. The index goes
+        # last: while it lags, a sweep knows that there is something to finish.
+        await self._store.purge()
+        await self._mirror.follow_facts(namespace)
+        return forgotten

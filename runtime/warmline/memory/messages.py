@@ -1,0 +1,56 @@
+"""A session's messages as things to recall. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from warmline.sessions import identity, records
+from warmline.sessions.identity import Session
+from warmline.sessions.message import Message
+from warmline.values import Object
+
+LONGEST_TEXT = 16_000
+LONGEST_RESULTS = 1_000
+"""How many characters of a message's tool results are searched. They are mostly bulk."""
+CUT = " […]"
+
+
+def origin(uid: str, index: int) -> str:
+    """A message's id. It is also the handle that reads the whole message."""
+    return identity.span_handle(uid, index, index + 1)
+
+
+def locate(origin: str) -> tuple[str, int] | None:
+    """The session's uid and the message's index. None if this names no message."""
+    found = identity.HANDLE.fullmatch(origin)
+    return (found[1], int(found[2])) if found else None
+
+
+def text_of(message: Message) -> str:
+    """What can be recalled of it, which is nothing of a system prompt."""
+    if message.role == "system":
+        return ""
+    results = "\n".join(result.text[: LONGEST_RESULTS + 1] for result in message.results)
+    return "\n".join(filter(None, (cut(results, LONGEST_RESULTS), cut(message.text, LONGEST_TEXT)))).strip()
+
+
+def cut(text: str, length: int) -> str:
+    return text if len(text) <= length else text[:length] + CUT
+
+
+def items(session: Session, entries: Sequence[bytes], start: int) -> Iterator[Object]:
+    """An item for each entry of the session's log that has something to recall."""
+    for index, data in enumerate(entries, start):
+        message = records.read_message(data, index)
+        if text := text_of(message):
+            speaker = "tool" if message.results and not message.text else message.role
+            yield {
+                "id": origin(session.uid, index),
+                "kind": "message",
+                "text": text,
+                "session": session.partition.name,
+                "index": index,
+                "speaker": speaker,
+                "at": records.read_stored(data).at or 0,
+                "source": "inferred" if speaker == "assistant" else "explicit",
+            }

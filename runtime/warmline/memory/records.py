@@ -1,0 +1,151 @@
+"""How memory is written in the store. Every later release must read what this writes. No I/O.
+
+A namespace has one partition. Each fact is one record, and only that holds its content: keys and the log
+of changes hold digests, so erasing the record erases the fact. Further records point to it:
+
+    of/ENTITY/key/KEY/SOURCE/AGE/REF    the values of one key; of each source, the freshest first
+    of/ENTITY/note/ORDER/REF            an observation
+    of/ENTITY/link/ORDER/REF            a relation, under both of its ends
+    all/ORDER/REF                       every fact, in the order of storing
+    due/EXPIRES/REF                     a fact with a TTL, the soonest first
+
+A correction therefore adds records and changes none, at a cost that does not grow with the history.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from math import inf
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from warmline import values
+from warmline.sessions.state import Source
+from warmline.store.base import Partition
+from warmline.values import Object
+
+KIND = "memory"
+LOG = "changes"
+"""The ref of each fact that was written or erased."""
+FACT, ALL, DUE = "fact/", "all/", "due/"
+SOURCES: tuple[Source, ...] = ("explicit", "inferred", "unverified")
+"""The best first."""
+TRUSTED = SOURCES[:2]
+EARLIEST, LATEST = -62_135_510_400, 253_402_214_400
+"""The years 1 to 9999, in Unix seconds."""
+
+
+class Fact(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    id: str
+    text: str
+    at: float
+    order: int
+    """When it was first stored, in microseconds. It orders neighbours, and facts with one `at`."""
+    source: Source = "explicit"
+    entity: str | None = None
+    key: str | None = None
+    relation: str | None = None
+    object: str | None = None
+    session: str | None = None
+    speaker: str | None = None
+    expires: float | None = None
+
+    @property
+    def ref(self) -> str:
+        return ref(self.id)
+
+    def expired(self, now: float) -> bool:
+        return self.expires is not None and self.expires <= now
+
+    def counts(self, sources: Collection[str], as_of: float | None, now: float) -> bool:
+        """Whether it may be shown, unless another value of its key beats it."""
+        return self.source in sources and not self.expired(now) and (as_of is None or self.at <= as_of)
+
+    def describe(self) -> Object:
+        fields = msgspec.structs.asdict(self)
+        return {name: value for name, value in fields.items() if value is not None and name != "order"}
+
+
+class Claim(NamedTuple):
+    """A value of a key, as its pointer tells it. One that expired keeps older values from coming back."""
+
+    ref: str
+    at: float
+    expires: float | None
+
+
+read_fact = msgspec.json.Decoder(Fact).decode
+read_claim = msgspec.json.Decoder(Claim).decode
+NOBODY = ""
+"""The ref of a claim whose fact has expired and been dropped."""
+
+
+def holder(freshest: Iterable[Claim], now: float) -> str | None:
+    """The value that holds, given each source's freshest claim, the best source first."""
+    lapsed = -inf
+    for claim in freshest:
+        if claim.expires is not None and claim.expires <= now:
+            lapsed = max(lapsed, claim.at)
+        elif claim.at > lapsed:
+            return claim.ref
+    return None
+
+
+def partition(namespace: str) -> Partition:
+    return Partition(KIND, namespace, "")
+
+
+def ref(id: str) -> str:
+    return values.digest(id)
+
+
+def ref_in(pointer: str) -> str:
+    return pointer.rpartition("/")[2]
+
+
+def rank_in(claim_key: str) -> tuple[str, Source]:
+    """Which key a claim is for, and its source."""
+    key, rank, _, _ = claim_key.rsplit("/", 3)
+    return key, SOURCES[int(rank)]
+
+
+def of_entity(entity: str | None) -> str:
+    return f"of/{values.digest(entity)}/"
+
+
+def of_key(fact: Fact) -> str:
+    return f"{of_entity(fact.entity)}key/{values.digest(fact.key)}/"
+
+
+def of_source(fact: Fact, source: Source) -> str:
+    return f"{of_key(fact)}{SOURCES.index(source)}/"
+
+
+def claim_key(fact: Fact) -> str:
+    return f"{of_source(fact, fact.source)}{age(fact.at)}-{10**18 - fact.order:018}/{fact.ref}"
+
+
+def age(at: float) -> str:
+    """Text that sorts the latest time first."""
+    return f"{LATEST * 10**6 - round(at * 10**6):018}"
+
+
+def due(expires: float) -> str:
+    return f"{DUE}{expires:019.6f}/"
+
+
+def write(fact: Fact) -> dict[str, bytes]:
+    """The fact's record, and all that point to it."""
+    place = f"{fact.order:018}/{fact.ref}"
+    puts = {FACT + fact.ref: values.encode(fact), ALL + place: b""}
+    if fact.key is not None:
+        puts[claim_key(fact)] = values.encode(Claim(fact.ref, fact.at, fact.expires))
+    elif fact.relation is not None:
+        puts |= {f"{of_entity(end)}link/{place}": b"" for end in (fact.entity, fact.object)}
+    elif fact.entity is not None:
+        puts[f"{of_entity(fact.entity)}note/{place}"] = b""
+    if fact.expires is not None:
+        puts[due(fact.expires) + fact.ref] = b""
+    return puts
