@@ -6,7 +6,10 @@ The words are English. In another language a cue is simply not found.
 from __future__ import annotations
 
 import re
-from datetime import date
+from calendar import monthrange
+from datetime import UTC, date, datetime
+
+DAY = 86400.0
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _TIME = re.compile(
@@ -15,6 +18,17 @@ _TIME = re.compile(
     rf"|(?:day|week|month|year)s|{'|'.join(month for month in _MONTHS if month != 'may')})\b"
 )
 _WHEN = re.compile(r"^\W*when\b|\bhow long\b|\b(?:what|which) (?:date|day|week|month|year|time)\b")
+_MONTH = rf"(?P<month>{'|'.join(f'{month[:3]}(?:{month[3:]})?' for month in _MONTHS)})\.?"
+_DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<year>\d{4})"
+_DATES = [
+    re.compile(rf"\b{pattern}\b")
+    for pattern in (
+        rf"{_DAY} (?:of )?{_MONTH},? ?{_YEAR}",
+        rf"{_MONTH} {_DAY}(?:, ?| ){_YEAR}",
+        rf"{_MONTH},? (?:of )?{_YEAR}",
+        rf"{_YEAR}-(?P<month>\d\d)(?:-(?P<day>\d\d))?",
+    )
+]
 _READ = 2000
 
 
@@ -32,3 +46,17 @@ def tells_time(text: str) -> bool:
 
 def in_words(day: date) -> str:
     return f"{day.day} {_MONTHS[day.month - 1]} {day.year}"
+
+
+def period(query: str) -> tuple[float, float] | None:
+    """The start and end, in UTC, of the first day or month that the query names with its year."""
+    found = next(filter(None, (pattern.search(query.lower()) for pattern in _DATES)), None)
+    if found is None:
+        return None
+    month, day = found["month"], found.groupdict().get("day")
+    try:
+        number = int(month) if month.isdigit() else [name[:3] for name in _MONTHS].index(month[:3]) + 1
+        start = datetime(int(found["year"]), number, int(day or 1), tzinfo=UTC)
+    except ValueError:
+        return None
+    return start.timestamp(), start.timestamp() + DAY * (1 if day else monthrange(start.year, number)[1])

@@ -31,20 +31,19 @@ def indexable(text: str) -> str:
 
 def terms(query: str) -> list[str]:
     """The query's distinct words, less those that tell nothing unless it has no others."""
-    words = list(dict.fromkeys(split(query)))
-    return ([word for word in words if word not in _STOP_WORDS] or words)[:MAX_TERMS]
+    return list(dict.fromkeys(telling(query) or split(query)))[:MAX_TERMS]
+
+
+def telling(text: str) -> list[str]:
+    return [word for word in split(text) if word not in _STOP_WORDS]
 
 
 def split(text: str) -> list[str]:
-    return _WORD.findall(indexable(text).lower())
-
-
-def match_any(query: str) -> str | None:
-    """The FTS5 expression for any of the query's words. None if it has none."""
-    return any_of(terms(query)) or None
+    return [word.lower() for word in _WORD.findall(indexable(text))]
 
 
 def any_of(terms: Iterable[str]) -> str:
+    """The FTS5 expression that matches any of these words."""
     return " OR ".join(f'"{term}"' for term in terms)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import json
+import re
 import time
 from collections.abc import Iterable
 from itertools import accumulate
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from warmline.text import words
 from warmline.text.bm25 import Terms
-from warmline.text.embeddings import Vectors
+from warmline.text.embeddings import MAX_CHARACTERS, Vectors
 from warmline.text.index import scoring
 from warmline.text.index.database import Database, read, stored
 from warmline.text.index.documents import Filters, Hit
@@ -26,6 +27,13 @@ _SKETCHES_PER_SEED = 8
 _MAX_POSTINGS = 5000
 """Candidates are sought with the rarest words, up to this many matches. All words count in the score."""
 _AMONG = "IN (SELECT value FROM json_each(?))"
+_NAME = re.compile(r"(\w+)(?:['\u2019]s\b)?")
+
+
+def topic(database: Database, query: str) -> str:
+    """The query less the speakers that it names. They are scored apart, and would swamp its vector."""
+    rest = _NAME.sub(lambda word: "" if database.is_speaker(word[1]) else word[0], query[:MAX_CHARACTERS])
+    return rest if words.telling(rest) else query
 
 
 class Search:
