@@ -33,6 +33,8 @@ class Scope(Protocol):
 @dataclass(frozen=True, slots=True)
 class Constant:
     value: Json
+    may_be_slow = False
+    """In each kind of template: whether the time that it takes grows with the values that it reads."""
 
     def resolve(self, scope: Scope) -> Json:
         return self.value
@@ -46,6 +48,10 @@ class Reference:
     path: Path | None
     default: Template | None
     at: Location
+
+    @property
+    def may_be_slow(self) -> bool:
+        return bool((self.path and not self.path.is_lookup) or (self.default and self.default.may_be_slow))
 
     def resolve(self, scope: Scope) -> Json:
         try:
@@ -62,6 +68,10 @@ class Sequence:
     parts: tuple[Template, ...]
     joined: bool
 
+    @property
+    def may_be_slow(self) -> bool:
+        return self.joined or any(part.may_be_slow for part in self.parts)
+
     def resolve(self, scope: Scope) -> Json:
         parts = [part.resolve(scope) for part in self.parts]
         return "".join(map(as_text, parts)) if self.joined else parts
@@ -70,6 +80,7 @@ class Sequence:
 @dataclass(frozen=True, slots=True)
 class Mapping:
     fields: dict[str, Template]
+    may_be_slow: bool
 
     def resolve(self, scope: Scope) -> Json:
         return {name: field.resolve(scope) for name, field in self.fields.items()}
@@ -91,7 +102,11 @@ def parse(value: Json, at: Location, complain: Complain) -> Template:
             return _parse_form(form, value, at, complain)
     fields = {name: parse(field, (*at, name), complain) for name, field in value.items()}
     fixed = {name: field.value for name, field in fields.items() if isinstance(field, Constant)}
-    return Constant(fixed) if len(fixed) == len(fields) else Mapping(fields)
+    return (
+        Constant(fixed)
+        if len(fixed) == len(fields)
+        else Mapping(fields, any(field.may_be_slow for field in fields.values()))
+    )
 
 
 def references(template: Template | None, *, fallbacks: bool = True) -> Iterator[Reference]:

@@ -61,6 +61,8 @@ def check(value: object, depth: int) -> None:
 
 def is_large(value: Json) -> bool:
     """Whether walking or encoding the value is slow enough to do off the event loop. This itself is quick."""
+    if isinstance(value, str):
+        return len(value) >= LARGE
     budget, stack = LARGE, [value]
     while stack and budget > 0:
         value = stack.pop()

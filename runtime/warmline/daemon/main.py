@@ -7,6 +7,7 @@ import gc
 import os
 import resource
 import signal
+import sys
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -52,6 +53,10 @@ async def _live(config: Config, instance: str, secrets: Secrets, log: Log) -> No
         await daemon.start()
         # What exists now lives for good, so the collector need never look at it again.
         gc.freeze()
+        # Requests make many objects and almost no cycles, so frequent collections find nothing.
+        gc.set_threshold(20_000)
+        # A thread at work, on a compaction say, would otherwise keep each turn of the loop waiting 5 ms.
+        sys.setswitchinterval(0.0002)
         await _wait_for_stop(stop, config.settings.state_dir)
     finally:
         await daemon.stop(hurry)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from warmline import paths, values
 from warmline.errors import BadReference, NotFound, Unavailable
 from warmline.plans.run import Run
-from warmline.references import Absent, Constant, Reference, Sequence, Template, references
+from warmline.references import Absent, Constant, Reference, Template, references
 from warmline.results.handles import Results
 from warmline.values import Json, Object
 
@@ -60,8 +60,7 @@ class _Scope:
     names: Object
 
     async def resolve(self, template: Template) -> Json:
-        joins = isinstance(template, Sequence) and template.joined
-        if any(self._is_slow(reference, joins) for reference in references(template)):
+        if template.may_be_slow and any(map(self._is_large, references(template))):
             return await asyncio.to_thread(template.resolve, self)
         return template.resolve(self)
 
@@ -100,9 +99,7 @@ class _Scope:
             known = self.evaluator.unquoted[source] = text, paths.unquote(text)
         return known[1]
 
-    def _is_slow(self, reference: Reference, joins: bool) -> bool:
-        if not joins and (reference.path is None or reference.path.is_lookup):
-            return False
+    def _is_large(self, reference: Reference) -> bool:
         try:
             return values.is_large(self._source(reference))
         except Absent:

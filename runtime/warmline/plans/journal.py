@@ -17,8 +17,8 @@ from warmline.results.handles import Results
 from warmline.store.base import Commit, Leased, Store
 from warmline.values import Json
 
-LINGER = 0.002
-"""Seconds that a change waits for company, when nobody waits for it."""
+LINGER, LINGER_OF_READS = 0.002, 0.05
+"""Seconds that a change waits for company. Losing a read's result costs only the read."""
 INLINE = 32 * 1024
 """A larger value is stored once, under a handle, and not in each run that has it."""
 _RETRY = 1.0
@@ -53,13 +53,14 @@ class Journal:
         self._results = results
         self._changes = _Changes()
         self._timer: asyncio.TimerHandle | None = None
+        self._delay = 0.0
         self._writer: asyncio.Task[None] | None = None
 
     def note(self, node: Node, *, expanded: bool = False) -> None:
         self._changes.nodes[node] = None
         if expanded:
             self._changes.expanded[node] = None
-        self._write_after(LINGER)
+        self._write_after(LINGER if node.intent else LINGER_OF_READS)
 
     def note_head(self) -> None:
         """The run's head has changed. If it says that the run has ended, the lease goes with it."""
@@ -89,8 +90,10 @@ class Journal:
         _answer(self._changes.waiters, None if ended else _stopped())
 
     def _write_after(self, delay: float) -> None:
-        if self._timer is None and self._writer is None:
-            self._timer = self._loop.call_later(delay, self._write_now)
+        if self._writer is None and (self._timer is None or delay < self._delay != _RETRY):
+            if self._timer:
+                self._timer.cancel()
+            self._timer, self._delay = self._loop.call_later(delay, self._write_now), delay
 
     def _write_now(self) -> None:
         if self._timer:

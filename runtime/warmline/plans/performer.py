@@ -44,6 +44,7 @@ class Performer:
         self._run = run
         self._dispatcher = dispatcher
         self._evaluator = evaluator
+        self._nonce, self._keys = os.urandom(12).hex(), 0
 
     async def step(self, node: Node, record: Record) -> Ended | Expanded:
         step, earlier = node.step, node.intent
@@ -116,7 +117,8 @@ class Performer:
     ) -> Awaitable[Outcome]:
         if earlier:
             call.tool, call.args, call.key = earlier.tool, earlier.args, earlier.key
-        key = call.key = call.key or os.urandom(16).hex()
+        self._keys += 1
+        key = call.key = call.key or f"{self._nonce}{self._keys:08x}"
 
         def before_write(tool: Tool) -> Awaitable[None]:
             own = Intent(

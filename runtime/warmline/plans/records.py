@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from math import inf
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -72,6 +73,7 @@ class Output(Struct, omit_defaults=True):
 
 
 _COPIED = State.__struct_fields__[1:-3]
+_copy = attrgetter(*_COPIED)
 read_head = msgspec.json.Decoder(Head).decode
 
 
@@ -81,7 +83,7 @@ def start_of(run: Run) -> bytes:
 
 
 def state_of(node: Node, run: Run) -> State:
-    state = State(node.id, *[getattr(node, name) for name in _COPIED])
+    state = State(node.id, *_copy(node))
     if node.items is not None:
         state.expanded, state.value = True, None
     elif node.parent is None and node is not run.nodes.get(node.id):

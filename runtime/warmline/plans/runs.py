@@ -86,7 +86,9 @@ class Runs:
             if wait and not found.finished.done():
                 await asyncio.wait([found.finished], timeout=None if wait == inf else wait)
             if run.head.status == "running" and not found.finished.done():
-                return await self._interim(found, with_values)
+                interim = await self._interim(found, with_values)
+                if not found.journal.lost:
+                    return interim
             if not found.finished.done():
                 await asyncio.wait([found.finished])  # Its end is on the way to the disk.
         lost = isinstance(found, Runner) and found.journal.lost
@@ -101,8 +103,10 @@ class Runs:
         found = await self.find(caller, run_id)
         if isinstance(found, Runner):
             found.cancel()
-        elif found.head.status == "running":
-            await following.until_ended(found.partition, self._store, inf, cancel=True)
+            await asyncio.wait([found.finished])
+        # A daemon that stalled learns only now that the run has passed to another.
+        if found.journal.lost if isinstance(found, Runner) else found.head.status == "running":
+            await following.until_ended(_run_of(found).partition, self._store, inf, cancel=True)
         return await self.report(found, inf)
 
     async def watch(
@@ -197,6 +201,8 @@ class Runs:
         async def revise(revision: Revision) -> None:
             if revision.run.head.status != "running":
                 raise Leased("It has ended meanwhile.")
+            if (await self._store.get(revision.run.partition, [following.CANCEL]))[0]:
+                revision.run.head.halted = "cancel"  # Its holder died before it heard.
             revision.recover()
             for intent in revision.in_doubt:
                 self._dispatcher.distrust(intent.tool)

@@ -93,6 +93,11 @@ class Peer:
         self._pending: dict[Id, asyncio.Future[Json]] = {}
         self._last_id = 0
 
+    @property
+    def is_quiet(self) -> bool:
+        """No request is under way, but for the one whose message is being sent."""
+        return len(self.serving) <= 1 and not self._pending
+
     def attach(self, channel: Channel) -> None:
         self._channel = channel
 

@@ -121,7 +121,11 @@ class Wire(asyncio.Protocol):
         self._batch_size += len(data)
         if self._batch_size > _BATCH:
             self._flush()
-        elif not self._flush_due:
+        elif self._flush_due:
+            pass
+        elif self._peer.is_quiet:
+            self._flush()  # Nothing could join it, so waiting for the turn's end would only add a turn.
+        else:
             self._flush_due = True
             self._loop.call_soon(self._flush_turn)
 

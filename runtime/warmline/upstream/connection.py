@@ -5,13 +5,13 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 from itertools import count
-from math import inf
 
 from warmline.config.settings import Server
 from warmline.errors import InputRequired, Timeout, TooLarge, Unavailable, WarmlineError
 from warmline.mcp.client import NO_INPUT, McpClient
 from warmline.rpc.peer import Lost, RemoteError
 from warmline.upstream.carriers import Carrier, Surroundings
+from warmline.upstream.deadlines import Deadlines
 from warmline.values import Json, Object
 
 _MISSING_CAPABILITY = -32021
@@ -46,6 +46,7 @@ class Connection:
         self._carrier = Carrier(name, server, surroundings, self.client)
         self._schema_of = schema_of
         self._process_gone = False
+        self._deadlines = Deadlines()
 
     @property
     def usable(self) -> bool:
@@ -81,6 +82,7 @@ class Connection:
     async def close(self) -> None:
         """End the conversation and any process under it."""
         await self._carrier.close()
+        self._deadlines.close()
         if self._carrier.child:
             self._process_gone = True
             for doubt in list(self.doubts):
@@ -146,7 +148,7 @@ class Connection:
         on_doubt: Callable[[asyncio.Future[None]], None] | None,
     ) -> Json:
         request_id, reply = self.client.request(method, params)
-        timer = self._loop.call_at(deadline, _expire, reply) if deadline != inf else None
+        self._deadlines.add(reply, deadline)
         try:
             return await reply
         except (Timeout, asyncio.CancelledError) as error:
@@ -160,8 +162,7 @@ class Connection:
                     raise TooLarge(reason.message) from error
             raise await self._worded(error) from None
         finally:
-            if timer:
-                timer.cancel()
+            self._deadlines.remove(reply)
 
     def _lacked_input(self, asked: int, alone: bool, failure: Object) -> bool:
         """Whether a call failed because we refused a request for input, which does not name its call."""
@@ -233,11 +234,6 @@ def _needs_input(server: str) -> InputRequired:
         f"Server '{server}' asks for input, which Warmline cannot give. "
         "Pass what it needs as arguments, or call this server directly."
     )
-
-
-def _expire(reply: asyncio.Future[Json]) -> None:
-    if not reply.done():
-        reply.set_exception(Timeout("No reply came in time."))
 
 
 def _resolve(doubt: asyncio.Future[None]) -> None:
