@@ -1,5 +1,9 @@
+import uuid
+
 import pytest
 
+from tests.redis_servers import RedisCluster, RedisServer
+from warmline.store.redis import RedisStore
 from warmline.store.sqlite import SqliteStore
 
 
@@ -8,13 +12,33 @@ def path(tmp_path):
     return tmp_path / "store.db"
 
 
-@pytest.fixture(params=["sqlite"])
-async def open_store(path):
-    """Each call opens the same data again. Every kind of store is a parameter of this fixture."""
+@pytest.fixture(scope="session")
+def redis(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    with RedisCluster(tmp_path_factory.mktemp("cluster")) as servers:
+        yield servers
+
+
+@pytest.fixture(params=["sqlite", "redis", "cluster"])
+def store_url(request):
+    """None for SQLite. Tests share the servers, each under a prefix of its own."""
+    if request.param == "sqlite":
+        return None
+    return f"{request.getfixturevalue(request.param).url}?prefix={uuid.uuid4().hex}"
+
+
+@pytest.fixture
+async def open_store(store_url, path):
+    """Each call opens the same data again, for every kind of store."""
     opened = []
 
     async def open_again():
-        opened.append(await SqliteStore.open(path))
+        opened.append(await (RedisStore.open(store_url, lease=60) if store_url else SqliteStore.open(path)))
         return opened[-1]
 
     yield open_again

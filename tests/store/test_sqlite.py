@@ -32,6 +32,11 @@ asyncio.run(main())
 
 
 @pytest.fixture
+def store_url():
+    return None
+
+
+@pytest.fixture
 async def store(path):
     store = await SqliteStore.open(path)
     yield store

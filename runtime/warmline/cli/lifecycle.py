@@ -81,6 +81,7 @@ def _describe(report: Object) -> None:
     memo, servers = report["memo"], report["servers"]
     output.say(f"Warmline {report['version']}, pid {report['pid']}, up {output.duration(report['uptime'])}")
     output.say(f"Config: {report['config']}")
+    _describe_store(report["durability"])
     output.say(f"Memo: hits {memo['hits']:,}, misses {memo['misses']:,}, size {output.size(memo['size'])}\n")
     if not servers:
         output.say("No servers. Add some to the config, then run `warmline reload`.")
@@ -91,6 +92,15 @@ def _describe(report: Object) -> None:
     for server in servers.values():
         if server.get("error"):
             output.say(f"\n{server['error']}")
+
+
+def _describe_store(durability: Object) -> None:
+    if "url" in durability:
+        output.say(f"Store: {durability['url']}")
+    if "error" in durability:
+        output.say(f"  Error: {durability['error']}")
+    for warning in durability.get("warnings", ()):
+        output.say(f"  Warning: {warning}")
 
 
 @click.command()

@@ -15,6 +15,7 @@ from warmline.config.documents import Document, read_document
 from warmline.config.outline import KeyPath
 from warmline.config.secrets import find_secrets
 from warmline.config.settings import Config, Rule, Server, Settings, Summarizer
+from warmline.config.store_url import parse_store_url
 from warmline.errors import BadFile, InvalidRequest
 from warmline.files import absolute
 from warmline.locate import MAX_CONFIG_SIZE, Place, find_config, locate
@@ -109,10 +110,21 @@ def _bind_settings(written: Json, binding: Binding) -> Settings | None:
                 binding.report(
                     ("http", "tokens", index, "tools"), "List some globs, or write [] for no tools."
                 )
+    _report(_check_store(settings), (), binding)
     _report(_check_summarizer(settings.context.summarizer), ("context", "summarizer"), binding)
     for name, server in settings.servers.items():
         _check_server(name, server, given["servers"][name], binding)
     return settings
+
+
+def _check_store(settings: Settings) -> Iterator[Problem]:
+    try:
+        if settings.store is not None:
+            parse_store_url(settings.store)
+    except InvalidRequest as error:
+        yield ("store",), error.message
+    if not 0.5 <= settings.lease <= 3600:
+        yield ("lease",), "A lease lasts from 500ms to 1h. Write a duration such as 10s."
 
 
 def _check_summarizer(summarizer: Summarizer) -> Iterator[Problem]:

@@ -45,6 +45,8 @@ def _within(value: object, name: str) -> Iterator[str]:
 
 
 def _in_setting(value: object, key: str) -> Iterator[str]:
+    if key == "store" and isinstance(value, str):
+        value = value.partition("?")[0]  # Its options are a prefix and paths.
     yield from _within(value, key)
     if key == "headers" and isinstance(value, dict):
         yield from value.values()

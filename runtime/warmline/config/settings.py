@@ -148,6 +148,10 @@ class MemorySettings(Section, frozen=True, kw_only=True):
 class Settings(Section, frozen=True, kw_only=True):
     state_dir: Path
     socket: Path
+    store: str | None = None
+    """A Redis URL. None is SQLite in `state_dir`."""
+    lease: Duration = 10.0
+    lease: Duration = 10.0
     drain: Duration = 30.0
     memo: MemoSettings = MemoSettings()
     limits: Limits = Limits()

@@ -21,9 +21,8 @@ from warmline.daemon.log import Log
 from warmline.daemon.root import Daemon
 from warmline.locate import Place, prepare
 from warmline.redaction import Secrets
-from warmline.store.sqlite import SqliteStore, check_format
+from warmline.store.opening import check_store, open_store
 
-_STORE = "store.db"
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
@@ -31,19 +30,19 @@ def serve(config_path: str | os.PathLike[str] | None, *, terminal: bool) -> int:
     """Serve until told to stop. Raises `BadFile`, `AlreadyRunning`, or why the daemon cannot start."""
     config = load(config_path)
     place = Place(config.path, config.settings.state_dir, config.settings.socket)
-    check_format(place.state_dir / _STORE)
+    check_store(config.settings)
     prepare(place)
     instance, secrets = uuid.uuid4().hex, Secrets(config.secrets)
     log = Log(place.log, instance, secrets, terminal=terminal)
     log.apply(config.settings.log)
     _allow_many_connections()
     with lock.held(place.lock), log.running():
-        uvloop.run(_live(config, instance, secrets, log))
+        uvloop.run(_live(config, place, instance, secrets, log))
     return 0
 
 
-async def _live(config: Config, instance: str, secrets: Secrets, log: Log) -> None:
-    store = await SqliteStore.open(config.settings.state_dir / _STORE)
+async def _live(config: Config, place: Place, instance: str, secrets: Secrets, log: Log) -> None:
+    store = await open_store(config.settings)
     loop, daemon = asyncio.get_running_loop(), Daemon(config, instance, secrets, log, store)
     stop, hurry = asyncio.Event(), asyncio.Event()
     for number in _STOP_SIGNALS:
@@ -57,7 +56,7 @@ async def _live(config: Config, instance: str, secrets: Secrets, log: Log) -> No
         gc.set_threshold(20_000)
         # A thread at work, on a compaction say, would otherwise keep each turn of the loop waiting 5 ms.
         sys.setswitchinterval(0.0002)
-        await _wait_for_stop(stop, config.settings.state_dir)
+        await _wait_for_stop(stop, place.lock)
     finally:
         await daemon.stop(hurry)
         await store.close()
@@ -66,13 +65,13 @@ async def _live(config: Config, instance: str, secrets: Secrets, log: Log) -> No
             signal.signal(number, signal.SIG_IGN)
 
 
-async def _wait_for_stop(stop: asyncio.Event, state_dir: Path) -> None:
+async def _wait_for_stop(stop: asyncio.Event, lock_file: Path) -> None:
     """Also stop if the state folder is removed: no client could find this daemon, nor any stop it."""
-    identity = _identity(state_dir / _STORE)
+    identity = _identity(lock_file)
     while not stop.is_set():
         with suppress(TimeoutError):
             await asyncio.wait_for(stop.wait(), 1)
-        if _identity(state_dir / _STORE) != identity:
+        if _identity(lock_file) != identity:
             stop.set()
 
 

@@ -47,7 +47,7 @@ from warmline.version import __version__
 if TYPE_CHECKING:
     from warmline.listeners.http import HttpListener
 
-_FIXED = (("state_dir",), ("socket",), ("http", "listen"), ("http", "tls"))
+_FIXED = (("state_dir",), ("socket",), ("store",), ("lease",), ("http", "listen"), ("http", "tls"))
 """Settings that only a restart can change."""
 
 _log = structlog.get_logger()

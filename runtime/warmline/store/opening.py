@@ -1,0 +1,30 @@
+"""The one place that knows which kind of store the settings ask for."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+
+from warmline.config.settings import Settings
+from warmline.errors import Unavailable
+from warmline.store.base import Store
+from warmline.store.sqlite import SqliteStore, check_format
+
+_FILE = "store.db"
+
+
+def check_store(settings: Settings) -> None:
+    """Raise `Unavailable` for what would stop `open_store` and shows without writing or connecting."""
+    if settings.store is None:
+        check_format(settings.state_dir / _FILE)
+    elif find_spec("redis") is None:
+        raise Unavailable("A store on Redis needs redis-py. Run `pip install 'warmline[redis]'`.")
+
+
+async def open_store(settings: Settings) -> Store:
+    """Raises `Unavailable` if the store cannot be used. A Redis that is only down still opens."""
+    if settings.store is None:
+        return await SqliteStore.open(settings.state_dir / _FILE)
+    check_store(settings)
+    from warmline.store.redis import RedisStore
+
+    return await RedisStore.open(settings.store, lease=settings.lease)

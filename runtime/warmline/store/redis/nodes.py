@@ -1,0 +1,184 @@
+"""Gets a command to the node that has its key.
+
+redis-py's own clients take a connection for each command in flight, and in a cluster may send a command
+again after a lost reply. Here one link to each node carries them all, and only a command that Redis has
+said it did not run is sent again.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import ssl
+from collections.abc import Awaitable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from redis.crc import key_slot
+from redis.exceptions import AskError, MovedError, ResponseError
+
+from warmline.config.store_url import StoreUrl
+from warmline.effort import Tasks
+from warmline.errors import Unavailable
+from warmline.store.redis import faults
+from warmline.store.redis.layout import CLUSTER_SHARDS, FORMAT, Layout, format_key
+from warmline.store.redis.link import Command, Link
+from warmline.store.redis.scripts import Script
+
+T = TypeVar("T")
+
+_DETOURS = 20
+_MIGRATION_PAUSE = 0.05
+
+
+class Nodes:
+    """Every method raises `Unavailable`: as `Lost` if Redis may have run the command."""
+
+    def __init__(self, url: StoreUrl, tls: ssl.SSLContext | None) -> None:
+        self.url = url
+        self.clustered = False
+        self._tls = tls
+        self._links: dict[StoreUrl, Link] = {}
+        self._ranges: list[tuple[range, StoreUrl]] = []
+        self._known = {url}
+        self._survey: asyncio.Task[Layout | Unavailable] | None = None
+        self._layout: Layout | None = None
+        self._tasks = Tasks()
+        self._closed = False
+
+    async def layout(self) -> Layout:
+        """Call before each use. After a link has failed, this finds the nodes and checks the format."""
+        self.check_open()
+        if self._layout and not any(link.failure for link in self._links.values()):
+            return self._layout
+        if self._survey is None or self._survey.done():
+            self._survey = self._tasks.spawn(self._look_around())
+        found = await asyncio.shield(self._survey)
+        if isinstance(found, Unavailable):
+            # No command of the caller's was sent, whatever became of ours.
+            raise (Unavailable if isinstance(found, faults.Lost) else type(found))(found.message)
+        return found
+
+    async def call(self, name: str, key: str, *args: bytes | str | int) -> Any:
+        return await self._route(key, [name, key, *args])
+
+    async def run(self, script: Script, keys: Sequence[str], *args: bytes | str | int) -> Any:
+        return await self._route(keys[0], ["EVALSHA", script.sha, len(keys), *keys, *args], script)
+
+    def primaries(self) -> list[Link]:
+        return [self._link(url) for url in dict.fromkeys(url for _, url in self._ranges) or [self.url]]
+
+    def private_link(self) -> Link:
+        """A new link to some node, which the caller closes."""
+        self.check_open()
+        url = next((url for url, link in self._links.items() if not link.failure), self.url)
+        return Link(url, self._tls).start(self._tasks)
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise Unavailable(f"The store {self.url} is closed. Start the daemon again.")
+
+    async def close(self) -> None:
+        self._closed = True
+        for link in self._links.values():
+            link.close()
+        await self._tasks.wait()
+
+    async def _route(self, key: str, command: Command, script: Script | None = None) -> Any:
+        url, asking = self._owner(key), False
+        for _ in range(_DETOURS):
+            link = self._link(url)
+            reply = await link.ask(command, asking=asking)
+            if not isinstance(reply, ResponseError):
+                return reply
+            if isinstance(reply, AskError):
+                url, asking = _at(url, reply.host, reply.port), not isinstance(reply, MovedError)
+                self._layout = self._layout if asking else None
+            elif faults.code(reply) == "NOSCRIPT" and script:
+                command = ["EVAL", script.source, *command[2:]]
+            elif faults.code(reply) == "TRYAGAIN":
+                await asyncio.sleep(_MIGRATION_PAUSE)
+            else:
+                break
+        if faults.code(reply) == "READONLY":
+            link.fail(reply)  # After a failover, the same name leads to the new primary.
+        elif faults.code(reply) == "CLUSTERDOWN":
+            self._layout = None
+        raise faults.explain(url, reply)
+
+    def _owner(self, key: str) -> StoreUrl:
+        if not self._ranges:
+            return self.url
+        slot = key_slot(key.encode())
+        return next((url for slots, url in self._ranges if slot in slots), self._ranges[0][1])
+
+    def _link(self, url: StoreUrl) -> Link:
+        self.check_open()
+        link = self._links.get(url)
+        if link is None or link.failure:
+            self._layout = None if link else self._layout
+            link = self._links[url] = Link(url, self._tls).start(self._tasks)
+        return link
+
+    async def _look_around(self) -> Layout | Unavailable:
+        self._layout = None
+        try:
+            await self._map_slots(await self._any_link())
+            self._layout = Layout(self.url.prefix, await self._agree_on_format())
+        except Unavailable as error:
+            return error
+        self._links = {url: link for url, link in self._links.items() if not link.failure}
+        return self._layout
+
+    async def _any_link(self) -> Link:
+        """The first node to answer, so that a frozen one delays nothing."""
+        attempts = [self._tasks.spawn(_settled(self._link(url))) for url in self._known]
+        for attempt in asyncio.as_completed(attempts):
+            if not (link := await attempt).failure:
+                return link
+        assert link.failure
+        raise link.failure
+
+    async def _map_slots(self, link: Link) -> None:
+        self.clustered = link.clustered
+        table = await link.ask(["CLUSTER", "SLOTS"]) if link.clustered else []
+        if isinstance(table, ResponseError):
+            raise faults.explain(link.url, table)
+        self._ranges, self._known = [], {self.url}
+        for first, last, *holders in table:
+            urls = [_at(link.url, (host or b"").decode(), port) for host, port, *_ in holders]
+            self._ranges.append((range(first, last + 1), urls[0]))
+            self._known.update(urls)
+
+    async def _agree_on_format(self) -> int:
+        """The number of shards, which the first daemon to arrive fixes for good."""
+        key, ours = format_key(self.url.prefix), b"%d %d" % (FORMAT, CLUSTER_SHARDS if self.clustered else 1)
+        stored = await self.call("GET", key) or await self.call("SET", key, ours, "NX", "GET") or ours
+        version, _, shards = stored.partition(b" ")
+        if version.isdigit() and int(version) > FORMAT:
+            raise faults.Refused(
+                f"The store {self.url} has format {int(version)}, from a newer release; "
+                f"this one reads format {FORMAT}. Upgrade Warmline."
+            )
+        if not (version.isdigit() and shards.isdigit() and int(shards)):
+            raise faults.Refused(f"The key {key} in {self.url} is not Warmline's. Add ?prefix= to `store`.")
+        return int(shards)
+
+
+async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
+    """Their results, from one round trip. The first failure is raised once all have ended."""
+    results = []
+    for result in await asyncio.gather(*calls, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
+        results.append(result)
+    return results
+
+
+async def _settled(link: Link) -> Link:
+    await asyncio.gather(link.ready(), return_exceptions=True)
+    return link
+
+
+def _at(asked: StoreUrl, host: str, port: int) -> StoreUrl:
+    """A node that gives no host means the one by which it was reached."""
+    return replace(asked, host=host or asked.host, port=port)

@@ -1,0 +1,189 @@
+"""Sends commits: in order within a partition, and each applied at most once.
+
+A partition has one batch in flight, and what arrives meanwhile forms the next. So no redirection, reloaded
+script or second attempt can reorder them. A batch's id is its lane and serial number. Redis keeps the
+outcome of each lane's last batch, and answers a repeat with that.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import time
+import uuid
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from warmline.effort import Tasks
+from warmline.errors import TooLarge, Unavailable, WarmlineError
+from warmline.store.base import Commit, Leased, Partition
+from warmline.store.redis import faults, scripts
+from warmline.store.redis.changes import Change
+from warmline.store.redis.layout import join
+from warmline.store.redis.leases import Leases
+from warmline.store.redis.nodes import Nodes
+from warmline.store.redis.notices import Notices
+
+# Redis's limit for one argument is 512 MB, unless it is configured otherwise.
+MAX_COMMIT_BYTES = 500_000_000
+
+_BATCH_COMMITS, _BATCH_BYTES = 256, 1 << 20
+_KEEP_RECEIPTS = 3600
+_SETTLE_WITHIN, _SETTLE_PAUSE = 0.75, 0.05
+
+
+class _Job(NamedTuple):
+    change: Change
+    result: asyncio.Future[int]
+    ended: asyncio.Future[None]
+    """Unlike `result`, no caller can cancel it."""
+
+
+class Writer:
+    def __init__(self, nodes: Nodes, leases: Leases, notices: Notices) -> None:
+        self._nodes, self._leases, self._notices = nodes, leases, notices
+        self._id = uuid.uuid4().hex
+        self._queues: dict[Partition, deque[_Job]] = {}
+        self._serials, self._new_lanes = itertools.count(1), itertools.count()
+        self._free_lanes: list[int] = []
+        self._doubted_lanes: dict[Partition, int] = {}
+        self._tasks = Tasks()
+        self._closed = False
+
+    def submit(self, commit: Commit) -> asyncio.Future[int]:
+        loop = asyncio.get_running_loop()
+        job = _Job(Change(commit), loop.create_future(), loop.create_future())
+        if self._closed:
+            self._end(job, Unavailable(f"The store {self._nodes.url} is closed. Start the daemon again."))
+        elif (size := len(job.change.packed)) > MAX_COMMIT_BYTES:
+            self._end(
+                job, TooLarge(f"A commit of {size} bytes is over Redis's {MAX_COMMIT_BYTES}. Split it.")
+            )
+        elif queue := self._queues.get(commit.partition):
+            queue.append(job)
+        else:
+            self._queues[commit.partition] = deque([job])
+            self._tasks.spawn(self._drain(commit.partition))
+        return job.result
+
+    async def caught_up(self, scope: Partition | str) -> None:
+        """Wait for the commits submitted so far to a partition, or to any of a kind."""
+        if isinstance(scope, str):
+            if last := [queue[-1].ended for each, queue in self._queues.items() if each.kind == scope]:
+                await asyncio.wait(last)
+        elif queue := self._queues.get(scope):
+            await asyncio.shield(queue[-1].ended)
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._tasks.wait()
+
+    async def _drain(self, partition: Partition) -> None:
+        queue = self._queues[partition]
+        try:
+            while queue:
+                batch = _next_batch(queue)
+                try:
+                    verdicts = await self._send(partition, batch)
+                except Unavailable as error:
+                    self._fail(queue, len(batch), error)
+                else:
+                    for change, verdict in zip(batch, verdicts, strict=True):
+                        self._end(queue.popleft(), change.outcome(verdict))
+        finally:
+            del self._queues[partition]
+            self._fail(queue, len(queue), faults.Lost("A commit was interrupted. See the log."))
+
+    def _fail(self, queue: deque[_Job], sent: int, error: Unavailable) -> None:
+        """Those behind the batch fail with it, or each would wait out the outage in turn."""
+        for position in range(len(queue)):
+            if position < sent and isinstance(error, faults.Lost):
+                failure = Unavailable(f"{error.message} The change may have been stored.", uncertain=True)
+            else:
+                failure = Unavailable(error.message)
+            self._end(queue.popleft(), failure)
+
+    async def _send(self, partition: Partition, batch: Sequence[Change]) -> Any:
+        lane = self._doubted_lanes.pop(partition, None)
+        doubted = lane is not None
+        if lane is None:
+            lane = self._free_lanes.pop() if self._free_lanes else next(self._new_lanes)
+        try:
+            verdicts = await self._settle(partition, batch, lane, next(self._serials))
+            doubted = False
+        except faults.Lost:
+            doubted = True
+            raise
+        finally:
+            # The batch may yet arrive. The partition's next one takes the same lane, which shuts it out.
+            if doubted:
+                self._doubted_lanes[partition] = lane
+            else:
+                self._free_lanes.append(lane)
+        return verdicts
+
+    async def _settle(self, partition: Partition, batch: Sequence[Change], lane: int, serial: int) -> Any:
+        """Raises `Lost` if the batch may have been applied, and any other `Unavailable` if it was not."""
+        sent = time.time()
+        try:
+            return await self._attempt(partition, batch, lane, serial)
+        except faults.Lost as error:
+            lost, deadline = error, time.monotonic() + _SETTLE_WITHIN
+        # A daemon that was suspended may have outlived the receipt.
+        while time.monotonic() < deadline and time.time() - sent < _KEEP_RECEIPTS / 2:
+            try:
+                return await self._attempt(partition, batch, lane, serial)
+            except Unavailable:
+                await asyncio.sleep(_SETTLE_PAUSE)
+        raise lost
+
+    async def _attempt(self, partition: Partition, batch: Sequence[Change], lane: int, serial: int) -> Any:
+        shard, (kind, namespace, _) = (await self._nodes.layout()).shard(partition), partition
+        keys = (
+            *(shard.data(partition), shard.order(partition)),
+            *(shard.listing(kind), shard.listing(kind, namespace), *shard.leases(kind)),
+            *(shard.counter(), shard.receipts(self._id)),
+        )
+        reply = await self._nodes.run(
+            scripts.COMMIT if batch[0].grows else scripts.SHRINK,
+            keys,
+            *(lane, serial, _KEEP_RECEIPTS),
+            *(join(*partition), self._leases.term, self._leases.held.get(partition, 0)),
+            *(self._notices.channel, self._notices.message(partition)),
+            *(change.packed for change in batch),
+        )
+        return scripts.unpack(reply)
+
+    def _end(self, job: _Job, outcome: int | WarmlineError) -> None:
+        self._track_lease(job, outcome)
+        job.ended.set_result(None)
+        if isinstance(outcome, int) and job.change.notify:
+            self._notices.announce(job.change.partition)
+        if job.result.done():
+            return
+        if isinstance(outcome, int):
+            job.result.set_result(outcome)
+        else:
+            job.result.set_exception(outcome)
+
+    def _track_lease(self, job: _Job, outcome: int | WarmlineError) -> None:
+        """Renew only what a caller knows that it holds and has not tried to give up. The rest runs out."""
+        change, applied = job.change, isinstance(outcome, int)
+        if isinstance(outcome, int) and change.claims and not job.result.cancelled():
+            self._leases.held[change.partition] = outcome
+        elif applied and change.drop:
+            self._leases.held.pop(change.partition, None)
+        elif change.releases and (applied or isinstance(outcome, Unavailable | Leased)):
+            self._leases.forget(change.partition, change.fence)
+
+
+def _next_batch(queue: deque[_Job]) -> list[Change]:
+    batch: list[Change] = []
+    size = 0
+    for change, _, _ in itertools.islice(queue, _BATCH_COMMITS):
+        size += len(change.packed)
+        if batch and (size > _BATCH_BYTES or change.grows != batch[0].grows):
+            break
+        batch.append(change)
+    return batch
