@@ -127,7 +127,12 @@ def test_forgetting_leaves_no_trace_in_any_file(shared, wl):
 def test_expired_fact_is_dropped_and_what_it_replaced_stays_history(daemon):
     running = daemon(SWEEPING)
     wl = running.start()
-    store(wl, employer("Acme", at=100), employer("qzbrief", ttl="50ms"), {"text": "qznote", "ttl": "50ms"})
+    store(
+        wl,
+        employer("Acme", at=100),
+        employer("qzbrief", id="x", ttl="50ms"),
+        {"text": "qznote", "ttl": "50ms"},
+    )
     until(lambda: recall(wl, "employer qznote") == [])
     until(lambda: any(entry.get("dropped") for entry in running.log()))
     assert traces(running, "qzbrief") + traces(running, "qznote") == []
@@ -135,6 +140,9 @@ def test_expired_fact_is_dropped_and_what_it_replaced_stays_history(daemon):
     assert recall(wl, "employer", as_of=200) == ["Acme"]
     store(wl, employer("Globex", source="inferred", at=time.time()))
     assert recall(wl, "employer") == ["Globex"]
+    store(wl, {"id": "x", "text": "The id is free again"})
+    assert wl.ask("memory.forget", entity="ann") == {"forgotten": 2}
+    assert recall(wl, "free") == ["The id is free again"]
 
 
 def test_fifty_concurrent_stores_survive_a_kill(daemon):

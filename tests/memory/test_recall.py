@@ -52,6 +52,16 @@ def test_system_prompts_and_the_bulk_of_results_are_not_recalled(wl):
     assert (item["speaker"], len(item["text"]) < 1100) == ("tool", True)
 
 
+def test_recall_does_not_echo_its_own_results(wl):
+    store(wl, {"id": "x", "text": "likes tea"})
+    function = {"name": "recall_semantic_context", "arguments": '{"query": "tea"}'}
+    asks = {"role": "assistant", "tool_calls": [{"id": "1", "type": "function", "function": function}]}
+    wl.ask("sessions.append", session="s", messages=[asks])
+    assert "likes tea" in str(wl.ask("sessions.run_tools", session="s"))
+    wl.ask("memory.forget", ids=["x"])
+    assert recall(wl, "tea") == []
+
+
 def test_deleting_a_session_erases_it_from_the_index_and_from_assemblies(shared, wl):
     say(wl, "qzname", "qzsaid")
     assert "qzsaid" in str(wl.ask("context.assemble", session="other", recall="qzsaid")["messages"])

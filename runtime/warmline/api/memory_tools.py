@@ -9,7 +9,8 @@ from warmline.api.method import Services
 from warmline.dispatch.call import Call
 from warmline.errors import InvalidArgs, InvalidRequest
 from warmline.memory import items
-from warmline.memory.recall import QUOTED, Question, clipped
+from warmline.memory.messages import QUOTED
+from warmline.memory.recall import Question, clipped
 from warmline.memory.records import SOURCES
 from warmline.values import Object
 

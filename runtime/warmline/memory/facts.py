@@ -120,12 +120,14 @@ class Facts:
         lasting = set()
         for prefix in {records.of_key(fact) for fact in keyed}:
             claims = await self._store.scan(commit.partition, prefix)
-            if {records.read_claim(record.value).ref for record in claims.values()} - gone - {NOBODY}:
+            if set(map(records.ref_in, claims)) - gone - {NOBODY}:
                 lasting.add(prefix)
             else:
                 commit.deletes = [*commit.deletes, *claims]
         commit.puts = {
-            records.claim_key(fact): values.encode(Claim(NOBODY, fact.at, fact.expires))
+            records.claim_key(fact).removesuffix(fact.ref): values.encode(
+                Claim(NOBODY, fact.at, fact.expires)
+            )
             for fact in keyed
             if records.of_key(fact) in lasting
         }
@@ -134,13 +136,8 @@ class Facts:
         removed = 0
         for start in range(0, len(refs), _BATCH):
             removed += await self._remove_batch(partition, refs[start : start + _BATCH])
-        if pointers:
-            left = zip(pointers, await self._store.get(partition, pointers), strict=True)
-            empty = {
-                key: r.version for key, r in left if r and r.value and not records.read_claim(r.value).ref
-            }
-            with suppress(CheckFailed):
-                await self._store.commit(Commit(partition, deletes=list(empty), versions=empty))
+        if empty := [key for key in pointers if records.ref_in(key) == NOBODY]:
+            await self._store.commit(Commit(partition, deletes=empty))
         return removed
 
     async def _remove_batch(self, partition: Partition, refs: Sequence[str]) -> int:
