@@ -36,13 +36,6 @@ _BATCH = 8
 _REST_AFTER_FAILURE = 300.0
 _REST_AFTER_CRASH = 1.0
 _LIBRARIES = ("huggingface_hub", "numpy", "onnxruntime", "tokenizers")
-_QUIET = {
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-    "ORT_DISABLE_TELEMETRY": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "TOKENIZERS_PARALLELISM": "false",
-}
 
 _log = structlog.get_logger()
 
@@ -208,7 +201,6 @@ class _Process:
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.DEVNULL,
                 pass_fds=descriptors,
-                env=os.environ | _QUIET,
             )
             stack.push_async_callback(_end, child)
             assert child.stdout

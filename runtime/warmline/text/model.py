@@ -21,12 +21,20 @@ from typing import Any
 MAX_TOKENS = 256
 _BACKLOG_NICENESS = 10
 _WEIGHTS = ("onnx/model.onnx", "model.onnx")
+_QUIET = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+}
 
 
 class Model:
     """A sentence model in ONNX, pooled by the mean of its tokens."""
 
     def __init__(self, name: str) -> None:
+        os.environ.update(_QUIET)  # The libraries read these as they are imported.
         import onnxruntime
         import tokenizers
 
