@@ -283,3 +283,38 @@ async def test_store_agrees_with_a_model(store, seed):
             assert await store.scan(partition) == model.records
             assert await store.read(partition, "log", start, stop) == model.log[start:stop]
             assert await store.length(partition, "log") == len(model.log)
+
+
+async def test_kinds_are_those_that_have_a_partition(store):
+    assert await store.kinds() == []
+    for kind in ("gone", "run", "a:b"):
+        await store.commit(Commit(Partition(kind, "team", "a")))
+    await store.commit(Commit(Partition("gone", "team", "a"), drop=True))
+    assert sorted(await store.kinds()) == ["a:b", "run"]
+
+
+async def test_walk_misses_no_partition_whatever_changes_meanwhile(store):
+    every = {
+        Partition("run", namespace, f"{name}{n or ''}")
+        for namespace in TEXTS[:3]
+        for name in TEXTS
+        for n in range(15)
+    }
+    await asyncio.gather(*(store.commit(Commit(each, stamp=1, durable=False)) for each in every))
+    await store.commit(Commit(Partition("other", "", "")))
+    met = set()
+    async for partition in store.walk("run"):
+        if not met:
+            await asyncio.gather(*(store.commit(Commit(each, stamp=2, durable=False)) for each in every))
+        met.add(partition)
+        await store.commit(Commit(partition, drop=True, durable=False))
+    assert met == every
+
+
+async def test_outline_gives_the_stamp_the_lease_and_every_log(store, open_store):
+    assert await store.outline(A) is None
+    await store.commit(Commit(A, {"k": b""}, {"empty": []}, stamp=1.25))
+    assert await store.outline(A) == (1.25, False, {})
+    await store.commit(Commit(A, appends={log: [b"1", b"2"] for log in TEXTS}, claim=True))
+    await store.close()
+    assert await (await open_store()).outline(A) == (1.25, True, dict.fromkeys(TEXTS, 2))

@@ -37,6 +37,8 @@ COMMANDS = {
     "runs": "runs",
     "sessions": "sessions",
     "memory": "memory",
+    "export": "transfer",
+    "restore": "transfer",
     "mcp": "mcp",
 }
 

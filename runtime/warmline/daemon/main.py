@@ -19,9 +19,11 @@ from warmline.config.settings import Config
 from warmline.daemon import lock
 from warmline.daemon.log import Log
 from warmline.daemon.root import Daemon
+from warmline.errors import Unavailable
 from warmline.locate import Place, prepare
 from warmline.redaction import Secrets
 from warmline.store.opening import check_store, open_store
+from warmline.store.transfer import require_whole
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -49,6 +51,8 @@ async def _live(config: Config, place: Place, instance: str, secrets: Secrets, l
         loop.add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
     loop.add_signal_handler(signal.SIGHUP, daemon.reload_soon)
     try:
+        with suppress(Unavailable):  # A Redis that is down is waited for.
+            await require_whole(store)
         await daemon.start()
         # What exists now lives for good, so the collector need never look at it again.
         gc.freeze()

@@ -7,7 +7,7 @@ cause and the fix, when the store cannot be read or written.
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -33,6 +33,16 @@ class Entry(NamedTuple):
     partition: Partition
     stamp: float
     head: Record | None
+
+
+class Outline(NamedTuple):
+    """What a copy of a partition needs beside its records and entries."""
+
+    stamp: float
+    leased: bool
+    """Its lease was claimed and never released, whether or not the holder lives."""
+    logs: dict[str, int]
+    """The length of each log that has entries."""
 
 
 @dataclass(slots=True)
@@ -109,6 +119,15 @@ class Store(Protocol):
         limit: int,
     ) -> list[Entry]:
         """The partitions of a kind, latest stamp first; with `before`, only those stamped earlier."""
+
+    async def kinds(self) -> list[str]:
+        """The kinds that have a partition, in no order. It may miss commits that are still under way."""
+
+    def walk(self, kind: str) -> AsyncIterator[Partition]:
+        """At least once, each partition of the kind that exists throughout, whatever else changes."""
+
+    async def outline(self, partition: Partition) -> Outline | None:
+        """None if the partition does not exist. The cost may grow with its size."""
 
     async def orphans(self, kind: str) -> list[Partition]:
         """The partitions whose lease was never released and whose holder is gone. They can be claimed."""

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from warmline.config.store_url import parse_store_url
 from warmline.effort import Tasks
-from warmline.store.base import Commit, Entry, Partition, Record
-from warmline.store.redis import faults, queries
+from warmline.store.base import Commit, Entry, Outline, Partition, Record
+from warmline.store.redis import faults, inventory, queries
 from warmline.store.redis.durability import Durability
 from warmline.store.redis.leases import Leases
 from warmline.store.redis.link import tls_context
@@ -85,6 +85,17 @@ class RedisStore:
         limit: int,
     ) -> list[Entry]:
         return await self._query(queries.partitions, kind, namespace, before, offset, limit)
+
+    async def kinds(self) -> list[str]:
+        return await inventory.kinds(self._nodes)
+
+    async def walk(self, kind: str) -> AsyncIterator[Partition]:
+        await self._writer.caught_up(kind)
+        async for partition in inventory.walk(self._nodes, kind):
+            yield partition
+
+    async def outline(self, partition: Partition) -> Outline | None:
+        return await self._query(inventory.outline, partition)
 
     async def orphans(self, kind: str) -> list[Partition]:
         return await self._query(lambda _, kind: self._leases.orphans(kind), kind)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from sqlite3 import Connection
 
-from warmline.store.base import Entry, Partition, Record
+from warmline.store.base import Entry, Outline, Partition, Record
 from warmline.store.sqlite.schema import decode, encode
 
 _OWNED = "owner = (SELECT id FROM partitions WHERE kind = ? AND namespace = ? AND name = ?)"
@@ -70,6 +70,31 @@ def partitions(
         Entry(Partition(kind, decode(space), decode(name)), stamp, Record(head, version) if version else None)
         for space, name, stamp, head, version in rows
     ]
+
+
+def kinds(db: Connection) -> list[str]:
+    return [decode(kind) for (kind,) in db.execute("SELECT DISTINCT kind FROM partitions")]
+
+
+def following(db: Connection, kind: str, after: Partition | None, limit: int) -> list[Partition]:
+    """In the order of their names, which no commit changes."""
+    first = (encode(after.namespace), encode(after.name) + b"\0") if after else (b"", b"")
+    rows = db.execute(
+        "SELECT namespace, name FROM partitions WHERE kind = ? AND (namespace, name) >= (?, ?) "
+        "ORDER BY namespace, name LIMIT ?",
+        (encode(kind), *first, limit),
+    )
+    return [Partition(kind, decode(namespace), decode(name)) for namespace, name in rows]
+
+
+def outline(db: Connection, partition: Partition) -> Outline | None:
+    rows = db.execute(
+        "SELECT stamp, fence, log, max(position) + 1 FROM partitions LEFT JOIN entries ON owner = id "
+        "WHERE kind = ? AND namespace = ? AND name = ? GROUP BY log",
+        [encode(part) for part in partition],
+    ).fetchall()
+    logs = {decode(log): count for _, _, log, count in rows if count}
+    return Outline(rows[0][0], rows[0][1] is not None, logs) if rows else None
 
 
 def orphans(db: Connection, kind: str, opened_at: int) -> list[Partition]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from warmline.errors import TooLarge, Unavailable
-from warmline.store.base import Commit, Entry, Partition, Record
+from warmline.store.base import Commit, Entry, Outline, Partition, Record
 from warmline.store.sqlite import queries
 from warmline.store.sqlite.database import Database
 from warmline.store.sqlite.writer import Job, Writer
@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 # SQLite's limit for a whole row is 10**9 bytes.
 MAX_VALUE_BYTES = 900_000_000
+_WALK_PAGE = 500
 
 
 class SqliteStore:
@@ -93,6 +94,20 @@ class SqliteStore:
         limit: int,
     ) -> list[Entry]:
         return await self._query(queries.partitions, kind, namespace, before, offset, limit)
+
+    async def kinds(self) -> list[str]:
+        if self._closing:
+            raise self._closed()
+        return await self._loop.run_in_executor(self._reader, self._database.query, queries.kinds)
+
+    async def walk(self, kind: str) -> AsyncIterator[Partition]:
+        last = None
+        while page := await self._query(queries.following, kind, last, _WALK_PAGE):
+            for last in page:
+                yield last
+
+    async def outline(self, partition: Partition) -> Outline | None:
+        return await self._query(queries.outline, partition)
 
     async def orphans(self, kind: str) -> list[Partition]:
         return await self._query(queries.orphans, kind, self._database.opened_at)
