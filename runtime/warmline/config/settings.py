@@ -151,7 +151,6 @@ class Settings(Section, frozen=True, kw_only=True):
     store: str | None = None
     """A Redis URL. None is SQLite in `state_dir`."""
     lease: Duration = 10.0
-    lease: Duration = 10.0
     drain: Duration = 30.0
     memo: MemoSettings = MemoSettings()
     limits: Limits = Limits()

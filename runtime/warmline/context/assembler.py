@@ -177,7 +177,10 @@ def _finish(
         lead = f"The request cannot fit in {budget:,} tokens.{parts}"
         raise CannotFit(f"{lead} {error.message}", **error.data | {"budget": budget}) from error
     lines = tail.abridge(quoting.unrepeated(lines, found, pieces))
-    recipe = structs.replace(draft, outline=Outline(layout, scene.outline.cuts), lines=lines)
+    shown = structs.replace(
+        layout, milestones=tuple(structs.replace(m, notes="[]") for m in layout.milestones)
+    )
+    recipe = structs.replace(draft, outline=Outline(shown, scene.outline.cuts), lines=lines)
     return structs.replace(recipe, lines=quoting.withheld(lines)), recipe.cook(pieces), fitted
 
 

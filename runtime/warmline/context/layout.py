@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct, field
 
@@ -17,8 +17,11 @@ class Milestone(Struct, frozen=True, omit_defaults=True):
     end: int
     summary: str
     by: str = "extractive"
-    notes: Any = None
-    """What the extractive summariser needs to shorten it later without the originals. JSON, and bounded."""
+    notes: str = "[]"
+    """What the extractive summariser needs to shorten it later without the originals. JSON, and bounded.
+
+    It is kept as text because each assembly reads the layout, and only a compaction needs this.
+    """
 
 
 class Layout(Struct, frozen=True, omit_defaults=True):

@@ -16,6 +16,7 @@ from warmline.context.turns import index_of, is_request
 from warmline.sessions import measure
 from warmline.sessions.identity import span_handle
 from warmline.sessions.message import Message
+from warmline.values import as_text
 
 _MOST = 8
 _ROOM_FOR_ONE = 400
@@ -87,7 +88,7 @@ class _Record:
             stored.setdefault(n, set()).update(facts)
         for draft, own in self._drafts:
             notes = [self._notes[n].only(stored[n]) for n in own if n in stored]
-            yield Milestone(draft.start, draft.end, self._write(draft, own, choice), notes=_stored(notes))
+            yield Milestone(draft.start, draft.end, self._write(draft, own, choice), notes=as_text(notes))
 
     def _write(self, draft: _Draft, own: range, choice: Choice) -> str:
         chosen = [(self._notes[n], choice[n]) for n in sorted(choice) if n in own]
@@ -110,13 +111,8 @@ def _outline(old: Sequence[Milestone], leaving: Sequence[Message], most: int) ->
 
 
 def _reopen(milestone: Milestone) -> _Draft:
-    notes = msgspec.convert(milestone.notes or [], list[Note])
+    notes = msgspec.json.decode(milestone.notes, type=list[Note])
     return _Draft(milestone.start, milestone.end, notes, None if milestone.by == "extractive" else milestone)
-
-
-def _stored(notes: list[Note]) -> object:
-    """As JSON gives them back, so that a layout equals itself after it has been stored."""
-    return msgspec.json.decode(msgspec.json.encode(notes))
 
 
 def _split(messages: Sequence[Message], most: int) -> list[_Draft]:

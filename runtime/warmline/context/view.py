@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from warmline.context.layout import Layout, Piece, part_key
 from warmline.context.turns import index_of, loop_opener, unanswered
@@ -28,7 +29,7 @@ def arrange(layout: Layout, messages: Sequence[Message], uid: str) -> list[Piece
     placed: list[tuple[int, Piece]] = []
     for milestone in layout.milestones:
         if milestone.summary:
-            summary = measure.made("user", milestone.summary)
+            summary = _as_message(milestone.summary)
             placed.append(
                 (min(milestone.end, latest), Piece(summary, "summary", summary.tokens, (milestone,)))
             )
@@ -38,6 +39,12 @@ def arrange(layout: Layout, messages: Sequence[Message], uid: str) -> list[Piece
         tokens = seen.tokens + measure.PLACEHOLDER_TOKENS * waiting[at]
         placed.append((at, Piece(seen, "preview" if at in previewed else "verbatim", tokens)))
     return [piece for _, piece in sorted(placed, key=lambda pair: pair[0])]
+
+
+@lru_cache(maxsize=128)
+def _as_message(summary: str) -> Message:
+    """Counting a long summary's tokens takes as long as all the rest of a view."""
+    return measure.made("user", summary)
 
 
 def size(layout: Layout, messages: Sequence[Message]) -> int:

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Coroutine, Iterator
 from functools import cached_property
 from hashlib import blake2b
-
 from typing import TYPE_CHECKING, Any
 
 import jsonschema_rs

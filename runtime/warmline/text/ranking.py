@@ -15,7 +15,7 @@ from warmline.text.embeddings import PATIENCE, Embedder, Vectors
 
 Mode: TypeAlias = Literal["hybrid", "lexical"]
 
-MAX_EMBEDDED = 256
+MAX_EMBEDDED = 64
 """Of more texts than this, the model reads the best matches by words and then the last."""
 
 _LEAST_SPREAD = 0.1
