@@ -46,6 +46,12 @@ def test_long_history_does_not_hide_the_value_that_holds(wl):
     assert recall(wl, "employer") == ["a rather longer name that matches less well"]
 
 
+def test_accents_typed_either_way_name_one_entity(wl):
+    store(wl, employer("Acme", entity="Zo\u00eb"), employer("Globex", entity="Zoe\u0308"))
+    assert recall(wl, "employer") == recall(wl, "employer", entity="Zoe\u0308") == ["Globex"]
+    assert wl.ask("memory.forget", entity="Zoe\u0308") == {"forgotten": 2}
+
+
 def test_resend_is_no_correction(wl):
     store(wl, employer("Acme", id="first"))
     store(wl, employer("Globex"))

@@ -13,7 +13,7 @@ from warmline.effort import aside
 from warmline.errors import InvalidRequest
 from warmline.memory import entities, items
 from warmline.memory.recall import Question
-from warmline.memory.records import TRUSTED
+from warmline.memory.records import TRUSTED, normal
 from warmline.sessions.state import Source
 from warmline.values import Object
 
@@ -46,7 +46,12 @@ class Recall(Params):
 async def recall(client: Client, params: Recall) -> Object:
     """The facts and the messages of sessions that best match plain words, best first."""
     question = Question(
-        params.query, params.limit, params.entity, params.session, _as_of(params.as_of), params.sources
+        params.query,
+        params.limit,
+        normal(params.entity),
+        params.session,
+        _as_of(params.as_of),
+        params.sources,
     )
     return (await client.services.memory.recall(client.caller.namespace, question)).describe()
 

@@ -13,7 +13,7 @@ from msgspec import Meta, Struct, structs
 
 from warmline import values
 from warmline.errors import InvalidRequest, did_you_mean
-from warmline.memory.records import EARLIEST, LATEST, Fact
+from warmline.memory.records import EARLIEST, LATEST, Fact, normal
 from warmline.sessions.state import Source
 from warmline.values import Json
 
@@ -107,6 +107,7 @@ def _draft(item: Item, now: float) -> Draft:
         raise InvalidRequest("`text` is empty. Say what is to be remembered.")
     if (item.relation or item.object) and (item.key or not (item.entity and item.relation and item.object)):
         raise InvalidRequest("A relation needs `entity`, `relation` and `object`, and has no `key`.")
+    item = structs.replace(item, entity=normal(item.entity), key=normal(item.key), object=normal(item.object))
     fact = Fact(
         id=item.id or _new_id(item),
         text=item.text,

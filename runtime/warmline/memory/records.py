@@ -14,6 +14,7 @@ A correction therefore adds records and changes none, at a cost that does not gr
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Collection, Iterable
 from math import inf
 from typing import NamedTuple
@@ -111,8 +112,13 @@ def rank_in(claim_key: str) -> tuple[str, Source]:
     return key, SOURCES[int(rank)]
 
 
+def normal(name: str | None) -> str | None:
+    """One spelling for a name, whether or not its accents were typed as characters of their own."""
+    return name and unicodedata.normalize("NFC", name)
+
+
 def of_entity(entity: str | None) -> str:
-    return f"of/{values.digest(entity)}/"
+    return f"of/{values.digest(normal(entity))}/"
 
 
 def of_key(fact: Fact) -> str:
