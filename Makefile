@@ -29,13 +29,14 @@ OLD_SDK_STAMP := $(call stamp,mcp1,$(OLD_SDK))
 INSPECTOR_STAMP := $(call stamp,conformance/inspector,$(INSPECTOR))
 SUITE_STAMP := $(call stamp,conformance/suite,$(SUITE))
 
-.PHONY: help demo test chaos conformance lint docs setup servers inspector
+.PHONY: help demo test bench chaos conformance lint docs setup servers inspector
 
 help:
 	@echo "make demo         run a plan cold and warm, and show both timelines"
 	@echo "make test         run the tests"
+	@echo "make bench        time Warmline beside its peers; ARGS=--help lists the options"
 	@echo "make conformance  run the official MCP conformance suite against the gateway and the upstream client"
-	@echo "make chaos        kill the daemon 500 times, and check that no write repeats and no result is lost"
+	@echo "make chaos        kill the daemon 500 times and disrupt a fleet, and check that no write repeats and no result is lost"
 	@echo "make lint         check style, types and imports"
 	@echo "make docs         regenerate the protocol page from the method table"
 	@echo "make setup        install Warmline and its development tools into .venv"
@@ -52,6 +53,14 @@ conformance: setup $(SUITE_STAMP)
 
 chaos: setup
 	$(BIN)/python -m tests.chaos.storm --kills 500
+	$(BIN)/python -m tests.fleet.storm --rounds 20
+
+# The peers stay out of .venv. Their bytecode is compiled, or their start-up times would be unfair.
+SYNC_PEERS := $(UV) sync --locked --quiet --no-default-groups --compile-bytecode
+bench: $(SERVERS_STAMP) $(NODE_STAMP) | $(UV)
+	UV_PROJECT_ENVIRONMENT=.tools/peers $(SYNC_PEERS) --group peers
+	UV_PROJECT_ENVIRONMENT=.tools/peers-langchain $(SYNC_PEERS) --only-group peers-langchain
+	.tools/peers/bin/python -m bench.speed $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

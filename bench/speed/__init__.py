@@ -1,0 +1,1 @@
+"""Warmline beside its peers, in one run. docs/performance.md gives the method."""

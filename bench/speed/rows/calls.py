@@ -1,0 +1,184 @@
+"""Single calls: to a stdio server, from the memo, over HTTP, and to a WebSocket server."""
+
+from contextlib import AsyncExitStack
+from statistics import median
+
+import msgpack
+from websockets.asyncio.client import connect as open_websocket
+
+import warmline
+from bench.speed.lines import Target, compare
+from bench.speed.measure import IN_FLIGHT, best, check, payload
+from bench.speed.processes import daemon, free_port, program, proxy, proxy_command, serving, tool_server
+from bench.speed.raw_http import REVISIONS, raw_client
+
+OVER_HTTP, OVER_STDIO = "SDK client over HTTP", "SDK client over stdio"
+
+
+async def call(bench):
+    async with AsyncExitStack() as stack:
+        service, blocking, client = await _clients(stack, bench, {"bench": tool_server()})
+        contenders = {
+            tool: bench.calling(
+                echoing(asking(client), f"bench__{tool}"),
+                blocking=echoing_blocking(blocking, f"bench__{tool}"),
+                cpu=service.cpu,
+            )
+            for tool in ("echo", "read")
+        }
+        if bench.peers:
+            from bench.speed.peers import sdk
+
+            sessions = await _proxy_sessions(stack, cache=False)
+            sessions["direct", ""] = await stack.enter_async_context(
+                sdk.session(program("tool_server"), "legacy")
+            )
+            contenders |= {name: bench.calling(echoing(ask, "echo")) for name, ask in sessions.items()}
+        figures = await bench.interleave(contenders)
+    direct = best(figures, "direct")
+    lines = _pair("One call", figures["echo"], "`mcp` SDK, direct", direct, 1.8, 8)
+    lines += _pair("One call that only reads", figures["read"], "`mcp` SDK, direct", direct)
+    for way in (OVER_HTTP, OVER_STDIO):
+        lines += _pair("One call", figures["echo"], f"FastMCP proxy, {way}", best(figures, way), 24, 80)
+    return lines
+
+
+async def memo(bench):
+    async with AsyncExitStack() as stack:
+        service, blocking, client = await _clients(stack, bench, {"bench": tool_server()})
+        args = {"text": payload()}
+        first = blocking.call("bench__stamp", args).value
+        contenders = {
+            "ours": bench.calling(
+                await _repeating(asking(client), "bench__stamp"),
+                blocking=lambda: check(blocking.call("bench__stamp", args).value, first),
+                cpu=service.cpu,
+            )
+        }
+        if bench.peers:
+            for name, ask in (await _proxy_sessions(stack, cache=True)).items():
+                contenders[name] = bench.calling(await _repeating(ask, "stamp"))
+        figures = await bench.interleave(contenders)
+    lines = []
+    for way in (OVER_HTTP, OVER_STDIO):
+        lines += _pair("A memo hit", figures["ours"], f"FastMCP cache, {way}", best(figures, way), 35, 100)
+    return lines
+
+
+async def http(bench):
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        ours = await enter(daemon(bench.folder, {"bench": tool_server()}, port=free_port()))
+        sides = {"ours": (ours, "bench__echo")}
+        if bench.peers:
+            sides["proxy"] = await enter(proxy()), "echo"
+        contenders = {}
+        for side, (service, tool) in sides.items():
+            for revision in REVISIONS:
+                client = await enter(raw_client(service.address, revision))
+                contenders[side, revision] = bench.calling(echoing(client.call, tool), cpu=service.cpu)
+        figures = await bench.interleave(contenders)
+    against = "FastMCP proxy, the same raw client"
+    return _pair("One call through `/mcp`", best(figures, "ours"), against, best(figures, "proxy"), 6, 20)
+
+
+async def websocket(bench):
+    async with AsyncExitStack() as stack:
+        enter, kit_port, bare_port = stack.enter_async_context, free_port(), free_port()
+        await enter(serving(program("kit_echo", kit_port), kit_port))
+        service, blocking, client = await _clients(
+            stack, bench, {"kit": {"url": f"ws://127.0.0.1:{kit_port}"}}
+        )
+        contenders = {
+            "ours": bench.calling(
+                echoing(asking(client), "kit__echo"),
+                blocking=echoing_blocking(blocking, "kit__echo"),
+                cpu=service.cpu,
+            )
+        }
+        if bench.peers:
+            await enter(serving(program("bare_echo", bare_port), bare_port))
+            line = await enter(open_websocket(f"ws://127.0.0.1:{bare_port}", compression=None, proxy=None))
+            contenders["bare"] = _bare_echo(bench, line)
+        figures = await bench.interleave(contenders)
+    work, ours, bare = "One call to a WebSocket server on the kit", figures["ours"], figures.get("bare")
+    against = "`websockets` and msgpack echo, direct"
+    return [
+        compare(f"{work}, median", "µs", "median", ours, against, bare, Target(2.2, share=True)),
+        compare(f"{work}, {IN_FLIGHT} in flight", "calls/s", "rate", ours),
+    ]
+
+
+def asking(client):
+    """`ask(tool, text)` on Warmline's async client: the shape that every peer's client is given."""
+
+    async def ask(tool, text):
+        return (await client.call(tool, {"text": text})).value
+
+    return ask
+
+
+def echoing(ask, tool):
+    async def echo():
+        text = payload()
+        check(await ask(tool, text), text)
+
+    return echo
+
+
+def echoing_blocking(client, tool):
+    def echo():
+        text = payload()
+        check(client.call(tool, {"text": text}).value, text)
+
+    return echo
+
+
+async def _repeating(ask, tool):
+    text = payload()
+    first = await ask(tool, text)
+    check(first[8:], text[8:])
+
+    async def repeat():
+        check(await ask(tool, text), first)
+
+    return repeat
+
+
+def _bare_echo(bench, line):
+    async def ask(tool, text):
+        await line.send(msgpack.packb({"tool": tool, "text": text}))
+        return msgpack.unpackb(await line.recv())["text"]
+
+    async def sample():
+        return {"median": median(await bench.awaited_in_turn(echoing(ask, "echo")))}
+
+    return sample
+
+
+async def _clients(stack, bench, servers):
+    service = await stack.enter_async_context(daemon(bench.folder, servers))
+    blocking = stack.enter_context(warmline.connect(socket=service.address))
+    return service, blocking, await stack.enter_async_context(warmline.aconnect(socket=service.address))
+
+
+async def _proxy_sessions(stack, *, cache):
+    """An SDK session with FastMCP's proxy for each transport and protocol era."""
+    from bench.speed.peers import sdk
+
+    service = await stack.enter_async_context(proxy(cache=cache))
+    ways = {OVER_HTTP: service.address, OVER_STDIO: proxy_command("stdio", cache=cache)}
+    return {
+        (way, mode): await stack.enter_async_context(sdk.session(server, mode))
+        for way, server in ways.items()
+        for mode in sdk.MODES
+    }
+
+
+def _pair(work, ours, against, theirs, lower=None, more=None):
+    return [
+        compare(f"{work}, median", "µs", "median", ours, against, theirs, lower and Target(lower)),
+        compare(
+            f"{work}, {IN_FLIGHT} in flight", "calls/s", "rate", ours, against, theirs, more and Target(more)
+        ),
+    ]
