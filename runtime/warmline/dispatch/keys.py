@@ -103,6 +103,8 @@ class Keys:
 
     async def recover(self) -> None:
         """Keep the memo wary of the writes that a dead daemon had in flight."""
+        if self._store.shared:
+            return  # The epochs do that. And a holder that only stalled can then still record its outcome.
         for partition in await self._store.orphans(KIND):
             with suppress(Leased):
                 attempt = _Attempt(partition, {}, await self._store.commit(Commit(partition, claim=True)))
@@ -144,7 +146,9 @@ class Keys:
                 await self._release(attempt)
                 raise
             else:
-                return await self._perform(attempt, call)
+                with suppress(Leased):  # This daemon stalled before it sent anything, and another took over.
+                    return await self._perform(attempt, call)
+                call.attempts = 0
 
     async def _perform(self, attempt: _Attempt, call: Call) -> Outcome:
         head = attempt.head
@@ -166,7 +170,7 @@ class Keys:
                 head["error"] = error.brief()
             raise
         except (WarmlineError, asyncio.CancelledError) as error:
-            if earlier:
+            if earlier and not isinstance(error, Leased):
                 raise _unknown(call.tool, f"It could not be sent again. {error}") from None
             head.pop("effect", None)
             raise

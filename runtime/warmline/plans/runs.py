@@ -134,7 +134,7 @@ class Runs:
         report = await self.report(found, 0)
         # As a task it starts after the report is sent, which would otherwise seem to take events back.
         task = self._watches.spawn(forward())
-        task.add_done_callback(lambda _: live and live.watchers.discard(events.put_nowait))
+        task.add_done_callback(lambda _: live.watchers.discard(events.put_nowait) if live else None)
         return report, task.cancel
 
     async def _interim(self, runner: Runner, with_values: bool) -> Object:
