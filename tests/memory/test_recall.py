@@ -115,3 +115,11 @@ def test_index_of_another_store_is_not_trusted(daemon, tmp_path):
     second.stop()
     shutil.copytree(first.state_dir / "index", second.state_dir / "index", dirs_exist_ok=True)
     assert recall(second.start(), "apples plums") == ["plums"]
+
+
+def test_store_that_waits_is_found_by_meaning(daemon):
+    wl = daemon({"memory": {"embeddings": "auto"}}).start()
+    texts = [*(f"Invoice {n} is overdue" for n in range(20)), "Ann adopted a puppy"]
+    wl.ask("memory.store", items=[{"text": text} for text in texts], wait=True)
+    answer = wl.ask("memory.recall", query="who has a dog?")
+    assert (answer["mode"], answer.get("reason"), answer["items"][0]["text"]) == ("hybrid", None, texts[-1])
