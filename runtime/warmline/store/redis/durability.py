@@ -66,7 +66,7 @@ class Durability:
 
 async def _inspect(link: Link) -> Object:
     wanted = ("appendfsync", "no-appendfsync-on-rewrite", "min-replicas-to-write")
-    reply, pairs = await together([link.ask(["INFO"]), link.ask(["CONFIG", "GET", *wanted])])
+    reply, pairs = await link.ask(["INFO"]), await link.ask(["CONFIG", "GET", *wanted])
     if isinstance(reply, ResponseError):
         raise faults.explain(link.url, reply)
     info = parse_info(reply)

@@ -21,7 +21,7 @@ Command: TypeAlias = Sequence[bytes | str | int]
 
 _PATIENCE = 0.9
 """Seconds of silence, with a reply due, after which the node counts as down."""
-_BYTES_A_SECOND = 10_000_000
+BYTES_A_SECOND = 10_000_000
 """What a node is expected to digest. Large commands earn patience at this rate."""
 _TICK = 0.1
 
@@ -100,18 +100,22 @@ class Link:
         self._watch(0, None)
         return self
 
+    @property
+    def up(self) -> bool:
+        return self._settled.is_set() and not self.failure
+
     async def ready(self) -> None:
         """Raises `Unavailable` unless commands can be sent now."""
         await self._settled.wait()
         if self.failure:
             raise faults.explain(self.url, self.failure)
 
-    async def ask(self, command: Command, *, asking: bool = False) -> Any:
+    async def ask(self, command: Command, *, asking: bool = False, reply_size: int = 0) -> Any:
         """The reply, which may be a `ResponseError`. Raises `Lost`, or `Unavailable` if nothing was sent."""
         await self.ready()
         if asking:
             self._send(["ASKING"]).cancel()
-        return await self._send(command)
+        return await self._send(command, reply_size)
 
     def close(self) -> None:
         self.fail(faults.fault(self.url, "was disconnected. Try again."))
@@ -143,7 +147,7 @@ class Link:
             await self._connection.disconnect(nowait=True)
 
     async def _greet(self) -> None:
-        await self._connection.connect()
+        await self._connection.connect()  # type: ignore[no-untyped-call]
         self._connection.write(["INFO"])
         info = parse_info(await self._connection.read_response())
         self.clustered = info.get("cluster_enabled") == "1"
@@ -152,9 +156,9 @@ class Link:
         if info.get("role") == "slave" and not self.clustered:  # It would answer reads, from the past.
             raise faults.fault(self.url, faults.REPLICA)
 
-    def _send(self, command: Command) -> asyncio.Future[Any]:
+    def _send(self, command: Command, reply_size: int = 0) -> asyncio.Future[Any]:
         reply = asyncio.get_running_loop().create_future()
-        self._due.append((reply, self._connection.write(command)))
+        self._due.append((reply, self._connection.write(command) + reply_size))
         if not self._watching:
             self._watch(0, None)
         return reply
@@ -178,7 +182,7 @@ class Link:
             return
         received, unsent = self._connection.stream.received, self._connection.unsent()
         silence = silence + _TICK if before and received == before[0] and unsent >= before[1] else 0
-        if silence >= _PATIENCE + (self._due[0][1] / _BYTES_A_SECOND if self._due else 0):
+        if silence >= _PATIENCE + (self._due[0][1] / BYTES_A_SECOND if self._due else 0):
             self.fail(TimeoutError("it does not answer"))
         else:
             loop = asyncio.get_running_loop()

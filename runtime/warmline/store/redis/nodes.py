@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import ssl
+import time
 from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -28,6 +29,8 @@ T = TypeVar("T")
 
 _DETOURS = 20
 _MIGRATION_PAUSE = 0.05
+_PROMPT = 0.25
+_LARGE_REPLY = 200_000_000
 
 
 class Nodes:
@@ -64,13 +67,23 @@ class Nodes:
     async def run(self, script: Script, keys: Sequence[str], *args: bytes | str | int) -> Any:
         return await self._route(keys[0], ["EVALSHA", script.sha, len(keys), *keys, *args], script)
 
+    async def fetch(self, script: Script, keys: Sequence[str], *args: bytes | str | int) -> Any:
+        """Run a script that only reads, and whose reply may be so large that Redis falls silent over it."""
+        command: Command = ["EVALSHA", script.sha, len(keys), *keys, *args]
+        try:
+            return await self._route(keys[0], command, script)
+        except faults.Lost:
+            # A frozen node fails the new link's handshake, so this patience goes only to a live one.
+            await self.layout()
+            return await self._route(keys[0], command, script, _LARGE_REPLY)
+
     def primaries(self) -> list[Link]:
         return [self._link(url) for url in dict.fromkeys(url for _, url in self._ranges) or [self.url]]
 
     def private_link(self) -> Link:
         """A new link to some node, which the caller closes."""
         self.check_open()
-        url = next((url for url, link in self._links.items() if not link.failure), self.url)
+        url = next((url for url, link in self._links.items() if link.up), self.url)
         return Link(url, self._tls).start(self._tasks)
 
     def check_open(self) -> None:
@@ -83,11 +96,13 @@ class Nodes:
             link.close()
         await self._tasks.wait()
 
-    async def _route(self, key: str, command: Command, script: Script | None = None) -> Any:
+    async def _route(
+        self, key: str, command: Command, script: Script | None = None, reply_size: int = 0
+    ) -> Any:
         url, asking = self._owner(key), False
         for _ in range(_DETOURS):
             link = self._link(url)
-            reply = await link.ask(command, asking=asking)
+            reply = await link.ask(command, asking=asking, reply_size=reply_size)
             if not isinstance(reply, ResponseError):
                 return reply
             if isinstance(reply, AskError):
@@ -122,15 +137,28 @@ class Nodes:
     async def _look_around(self) -> Layout | Unavailable:
         self._layout = None
         try:
-            await self._map_slots(await self._any_link())
+            await self._find_nodes()
             self._layout = Layout(self.url.prefix, await self._agree_on_format())
         except Unavailable as error:
             return error
         self._links = {url: link for url, link in self._links.items() if not link.failure}
         return self._layout
 
+    async def _find_nodes(self) -> None:
+        # A link that is lost this soon was dead already, which says nothing of its node.
+        deadline = time.monotonic() + _PROMPT
+        for _ in range(len(self._links)):
+            try:
+                return await self._map_slots(await self._any_link())
+            except faults.Lost:
+                if time.monotonic() > deadline:
+                    raise
+        return await self._map_slots(await self._any_link())
+
     async def _any_link(self) -> Link:
         """The first node to answer, so that a frozen one delays nothing."""
+        if connected := next((link for link in self._links.values() if link.up), None):
+            return connected
         attempts = [self._tasks.spawn(_settled(self._link(url))) for url in self._known]
         for attempt in asyncio.as_completed(attempts):
             if not (link := await attempt).failure:

@@ -28,14 +28,14 @@ async def scan(
     # The next key after any key is that key and a NUL. No UTF-8 text holds the byte FF.
     first = max(encode(prefix), b"" if after is None else encode(after) + b"\0")
     keys, end = (shard.data(partition), shard.order(partition)), encode(prefix) + b"\xff"
-    rows = scripts.unpack(await nodes.run(scripts.SCAN, keys, b"[" + first, b"(" + end, _bound(limit)))
+    rows = scripts.unpack(await nodes.fetch(scripts.SCAN, keys, b"[" + first, b"(" + end, _bound(limit)))
     return {decode(key): Record(value, int(version)) for key, value, version in rows}
 
 
 async def read(nodes: Nodes, partition: Partition, log: str, start: int, stop: int | None) -> list[bytes]:
     data = (await nodes.layout()).shard(partition).data(partition)
     return list(
-        scripts.unpack(await nodes.run(scripts.READ, [data], encode(log), _bound(start), _bound(stop)))
+        scripts.unpack(await nodes.fetch(scripts.READ, [data], encode(log), _bound(start), _bound(stop)))
     )
 
 

@@ -13,6 +13,7 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from warmline.effort import Tasks
@@ -22,6 +23,7 @@ from warmline.store.redis import faults, scripts
 from warmline.store.redis.changes import Change
 from warmline.store.redis.layout import join
 from warmline.store.redis.leases import Leases
+from warmline.store.redis.link import BYTES_A_SECOND
 from warmline.store.redis.nodes import Nodes
 from warmline.store.redis.notices import Notices
 
@@ -30,14 +32,14 @@ MAX_COMMIT_BYTES = 500_000_000
 
 _BATCH_COMMITS, _BATCH_BYTES = 256, 1 << 20
 _KEEP_RECEIPTS = 3600
-_SETTLE_WITHIN, _SETTLE_PAUSE = 0.75, 0.05
+_SETTLE_WITHIN, _SETTLE_PAUSE = 0.9, 0.05
 
 
 class _Job(NamedTuple):
     change: Change
     result: asyncio.Future[int]
-    ended: asyncio.Future[None]
-    """Unlike `result`, no caller can cancel it."""
+    ended: asyncio.Future[str | None]
+    """Unlike `result`, no caller can cancel it. It gives the reason if Redis was lost meanwhile."""
 
 
 class Writer:
@@ -68,12 +70,17 @@ class Writer:
         return job.result
 
     async def caught_up(self, scope: Partition | str) -> None:
-        """Wait for the commits submitted so far to a partition, or to any of a kind."""
+        """Wait for the commits submitted so far to a partition, or to any of a kind.
+
+        Raises `Unavailable` if Redis was lost meanwhile, so that a read does not wait out the outage twice.
+        """
         if isinstance(scope, str):
-            if last := [queue[-1].ended for each, queue in self._queues.items() if each.kind == scope]:
-                await asyncio.wait(last)
-        elif queue := self._queues.get(scope):
-            await asyncio.shield(queue[-1].ended)
+            last = [queue[-1].ended for each, queue in self._queues.items() if each.kind == scope]
+        else:
+            last = [self._queues[scope][-1].ended] if scope in self._queues else []
+        for ended in last:
+            if reason := await asyncio.shield(ended):
+                raise Unavailable(reason)
 
     async def close(self) -> None:
         self._closed = True
@@ -97,12 +104,13 @@ class Writer:
 
     def _fail(self, queue: deque[_Job], sent: int, error: Unavailable) -> None:
         """Those behind the batch fail with it, or each would wait out the outage in turn."""
+        lost = error.message if isinstance(error, faults.Lost) else None
         for position in range(len(queue)):
-            if position < sent and isinstance(error, faults.Lost):
+            if lost and position < sent:
                 failure = Unavailable(f"{error.message} The change may have been stored.", uncertain=True)
             else:
                 failure = Unavailable(error.message)
-            self._end(queue.popleft(), failure)
+            self._end(queue.popleft(), failure, lost)
 
     async def _send(self, partition: Partition, batch: Sequence[Change]) -> Any:
         lane = self._doubted_lanes.pop(partition, None)
@@ -129,13 +137,15 @@ class Writer:
         try:
             return await self._attempt(partition, batch, lane, serial)
         except faults.Lost as error:
-            lost, deadline = error, time.monotonic() + _SETTLE_WITHIN
-        # A daemon that was suspended may have outlived the receipt.
-        while time.monotonic() < deadline and time.time() - sent < _KEEP_RECEIPTS / 2:
-            try:
-                return await self._attempt(partition, batch, lane, serial)
-            except Unavailable:
-                await asyncio.sleep(_SETTLE_PAUSE)
+            lost = error
+        with suppress(TimeoutError):
+            size = sum(len(change.packed) for change in batch)
+            async with asyncio.timeout(_SETTLE_WITHIN + size / BYTES_A_SECOND):
+                # A daemon that was suspended may have outlived the receipt.
+                while time.time() - sent < _KEEP_RECEIPTS / 2:
+                    with suppress(Unavailable):
+                        return await self._attempt(partition, batch, lane, serial)
+                    await asyncio.sleep(_SETTLE_PAUSE)
         raise lost
 
     async def _attempt(self, partition: Partition, batch: Sequence[Change], lane: int, serial: int) -> Any:
@@ -155,9 +165,9 @@ class Writer:
         )
         return scripts.unpack(reply)
 
-    def _end(self, job: _Job, outcome: int | WarmlineError) -> None:
+    def _end(self, job: _Job, outcome: int | WarmlineError, lost: str | None = None) -> None:
         self._track_lease(job, outcome)
-        job.ended.set_result(None)
+        job.ended.set_result(lost)
         if isinstance(outcome, int) and job.change.notify:
             self._notices.announce(job.change.partition)
         if job.result.done():
