@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 import uuid
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from math import inf
@@ -46,7 +47,12 @@ class Runs:
         self._runners: dict[Partition, Runner] = {}
         self._tasks, self._watches = Tasks(), Tasks()
         self._stopping = False
+        self.ended: Counter[str] = Counter()
         store.subscribe(self._on_notice)
+
+    @property
+    def active(self) -> int:
+        return len(self._runners)
 
     async def start(
         self, caller: Caller, text: Json, inputs: Object, run_id: str | None, session: str | None
@@ -69,6 +75,9 @@ class Runs:
                 found = await self.find(caller, run_id)
             except NotFound:
                 raise refusal from None
+            except Unavailable as error:
+                # A run that may have been stored may yet be carried out, and its caller must hear that.
+                raise (refusal if refusal.data.get("uncertain") else error) from None
         if _run_of(found).head.fingerprint != fingerprint:
             raise Conflict(f"Run '{run_id}' has another plan, inputs or session. Choose a new id.")
         return found
@@ -305,6 +314,8 @@ class Runs:
         return runner
 
     def _retire(self, runner: Runner) -> None:
+        if runner.run.head.status != "running":
+            self.ended[runner.run.head.status] += 1
         if self._runners.get(runner.run.partition) is runner:
             del self._runners[runner.run.partition]
         if runner.journal.lost:
