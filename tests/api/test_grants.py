@@ -45,6 +45,7 @@ def attempts(handle, assembly):
         "servers.add": [({"name": "x", "server": {"command": "true"}}, "denied")],
         "servers.remove": [({"name": "shop"}, "denied")],
         "memo.clear": [({}, "denied")],
+        "tools.usage": [({}, "denied")],
         "tools.list": [({}, None), ({"format": "openai"}, None)],
         "tools.search": [({"query": "charge square shop"}, None)],
         "tools.call": [

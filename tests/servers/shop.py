@@ -122,7 +122,8 @@ for line in sys.stdin:
         send({"id": message["id"], "result": {"tools": [describe(name) for name in TOOLS]}})
     elif method == "tools/call":
         name, args = params["name"], params["arguments"]
-        note({"tool": name, "args": args, "key": params.get("_meta", {}).get("warmline/key")})
+        meta = params.get("_meta", {})
+        note({"tool": name, "args": args, "key": meta.get("warmline/key"), "trace": meta.get("traceparent")})
         threading.Thread(target=call, args=(message["id"], name, args), daemon=True).start()
     elif method == "notifications/cancelled":
         note({"tool": "(cancelled)", "args": params})

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from types import CoroutineType
 from typing import Any
 
 import structlog
 
+from warmline import tracing
 from warmline.api.method import Access, Client, Services
 from warmline.api.table import METHODS
 from warmline.caller import Ticket, request_number
@@ -31,7 +33,8 @@ class Desk:
         self.services = services
         self.verbose = False
         """Log each request, not only those that fail."""
-        self._in_flight = self._count = 0
+        self.in_flight = self.count = 0
+        self.failures: Counter[str] = Counter()
         self._quiet: asyncio.Event | None = None
 
     @property
@@ -44,12 +47,12 @@ class Desk:
 
     def attend(self, name: str, serve: Callable[..., Json], *args: object) -> Json:
         """Count, admit and log one request of any protocol, around `serve(*args)`."""
-        self._count += 1
-        request_number.set(self._count)
+        self.count += 1
+        request_number.set(self.count)
         if self.verbose:
             _log.debug("request", method=name[:200])
         try:
-            if self._quiet or self._in_flight >= self.services.config.settings.limits.in_flight:
+            if self._quiet or self.in_flight >= self.services.config.settings.limits.in_flight:
                 self._turn_away(name)
             result = serve(*args)
         except WarmlineError as error:
@@ -57,13 +60,13 @@ class Desk:
             raise
         if type(result) is not CoroutineType:
             return result
-        self._in_flight += 1
+        self.in_flight += 1
         return self._finish(name, result)
 
     async def drain(self) -> None:
         """Refuse new work from now on, and return when no request is in flight."""
         self._quiet = self._quiet or asyncio.Event()
-        if self._in_flight:
+        if self.in_flight:
             await self._quiet.wait()
 
     def _start(self, client: Client, name: str, params: Object) -> Json:
@@ -76,6 +79,8 @@ class Desk:
             if not allowed[method.access]:
                 raise Denied(f"{name} is only for {method.access.value}.")
         parsed = method.parse(name, params)
+        if tracing.active:
+            tracing.adopt(params.get("traceparent"))
         if caller.ticket and name not in ("hello", "handoff.accept"):  # Those bring their own.
             _confine(caller.ticket, name, parsed)
         return method.serve(client, parsed)
@@ -85,7 +90,7 @@ class Desk:
             raise Unavailable("The daemon is stopping, and did nothing. Connect again.", draining=True)
         if name not in ("status", "hello"):
             raise Overloaded(
-                f"{self._in_flight:,} requests are in flight. Try again, or raise limits.in_flight."
+                f"{self.in_flight:,} requests are in flight. Try again, or raise limits.in_flight."
             )
 
     async def _finish(self, name: str, work: Awaitable[Json]) -> Json:
@@ -98,12 +103,13 @@ class Desk:
                 raise OutcomeUnknown(error.message) from error
             raise
         finally:
-            self._in_flight -= 1
-            if self._quiet and not self._in_flight:
+            self.in_flight -= 1
+            if self._quiet and not self.in_flight:
                 self._quiet.set()
 
     def note(self, name: str, error: WarmlineError) -> None:
         """Log a failure, and take any secret out of its message."""
+        self.failures[error.kind] += 1
         error.message = self.services.secrets.hide(error.message)
         # These messages quote arguments and results, which may hold secrets that no config names.
         private = error.kind in (

@@ -21,6 +21,7 @@ class StartRun(Params):
     session: Name | None = None
     wait: Wait = True
     max_tokens: Limit | None = None
+    traceparent: str | None = None
 
 
 async def start_run(client: Client, params: StartRun) -> Object:

@@ -38,6 +38,12 @@ METHODS: dict[str, Method[Any]] = {
         Access.TICKET,
     ),
     "tools.search": Method(tools.SearchTools, tools.search_tools, "{mode, tools}", Access.TICKET),
+    "tools.usage": Method(
+        Params,
+        tools.list_usage,
+        "{tools: [{name, server, own_name, calls, seconds, hits, errors, advice?: {ttl, repeats, saved}}]}",
+        Access.ADMIN,
+    ),
     "tools.call": Method(
         tools.CallTool,
         tools.call_tool,

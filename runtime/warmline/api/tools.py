@@ -42,6 +42,20 @@ async def search_tools(client: Client, params: SearchTools) -> Object:
     return {"mode": mode, "tools": [tool.describe() for tool in found]}
 
 
+def list_usage(client: Client, params: Params) -> Object:
+    """Each tool that has been called since it was listed. `calls` went to its server, and took `seconds`."""
+    tools = (
+        tool
+        for source in client.services.dispatcher.registry.sources.values()
+        for tool in source.tools.values()
+    )
+    entries = (
+        {"name": tool.name, "server": tool.server, "own_name": tool.own_name, **tool.usage.summary()}
+        for tool in tools
+    )
+    return {"tools": [entry for entry in entries if entry["calls"] or entry["hits"]]}
+
+
 class CallTool(Params):
     tool: str
     args: dict[str, Any] | None = None
@@ -52,6 +66,7 @@ class CallTool(Params):
     select: str | None = None
     max_tokens: Limit | None = None
     progress: bool = False
+    traceparent: str | None = None
 
 
 def call_tool(client: Client, params: CallTool) -> Json:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from glob import escape
 from pathlib import Path
 
 import click
@@ -14,15 +16,21 @@ from warmline.values import Object
 
 @click.command()
 @click.argument("glob", required=False)
+@click.option(
+    "--advice", is_flag=True, help="List the reads that a ttl would have spared, with the YAML for it."
+)
 @options.config
 @options.namespace
 @options.json
-def tools(glob: str | None, config: Path | None, namespace: str | None, as_json: bool) -> None:
+def tools(glob: str | None, advice: bool, config: Path | None, namespace: str | None, as_json: bool) -> None:
     """List the tools, or those that match GLOB.
 
     A single match is shown in full, with its schemas.
     """
     with connect(config=config, namespace=namespace) as client:
+        if advice:
+            _advise(client.request("tools.usage")["tools"], glob or "*", as_json)
+            return
         every = _listing(client)
         servers = client.status().servers
     for name, server in servers.items():
@@ -40,6 +48,39 @@ def tools(glob: str | None, config: Path | None, namespace: str | None, as_json:
         output.table([[tool["name"], tool["effect"], _gist(tool)] for tool in found])
     elif not servers:
         output.note("There are no servers. `warmline init` writes a config that has one.")
+
+
+def _advise(used: list[Object], glob: str, as_json: bool) -> None:
+    advised = [
+        tool for tool in used if "advice" in tool and values.matches(tool["name"], (glob, f"{glob}__*"))
+    ]
+    advised.sort(key=lambda tool: -tool["advice"]["saved"])
+    if as_json:
+        output.data({"tools": advised})
+        return
+    if not advised:
+        output.note(
+            "No advice yet. Since the daemon started, no read without a ttl has kept giving one answer."
+        )
+        return
+    rules: dict[str, list[str]] = {}
+    for tool in advised:
+        ttl, repeats, saved = (tool["advice"][key] for key in ("ttl", "repeats", "saved"))
+        output.say(
+            f"# {tool['name']}: a ttl of {ttl} would have spared "
+            f"{repeats:,} of {tool['calls']:,} calls, and {saved:.3g} s."
+        )
+        rules.setdefault(tool["server"], []).append(
+            f"      {json.dumps(escape(tool['own_name']))}: {{ttl: {ttl}}}"
+        )
+    output.say(
+        "# None of those answers changed. A change made outside Warmline would go unseen for up to the ttl."
+    )
+    output.say("# If that is acceptable, merge this into the config and run `warmline reload`.")
+    output.say("servers:")
+    for server, lines in rules.items():
+        for line in (f"  {json.dumps(server)}:", "    tools:", *lines):
+            output.say(line)
 
 
 def _listing(client: Client) -> list[Object]:

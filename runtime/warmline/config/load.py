@@ -98,8 +98,7 @@ def _bind_settings(written: Json, binding: Binding) -> Settings | None:
         return None
     # Stand-ins until `locate` has its say, so that a problem with either hides no other.
     given: Object = (written or {}) | {"state_dir": ".", "socket": "."}
-    if given.get("http", {}) is None:
-        given["http"] = {}  # Its presence turns the listener on.
+    given |= {key: {} for key in ("http", "traces") if given.get(key, {}) is None}  # Presence turns these on.
     settings = binding.bind(Settings, given)
     if settings is None:
         return None

@@ -145,6 +145,10 @@ class MemorySettings(Section, frozen=True, kw_only=True):
     """`auto`, `off`, a model's name or a folder."""
 
 
+class Traces(Section, frozen=True, kw_only=True):
+    endpoint: str | None = None
+
+
 class Settings(Section, frozen=True, kw_only=True):
     state_dir: Path
     socket: Path
@@ -157,6 +161,7 @@ class Settings(Section, frozen=True, kw_only=True):
     retention: Retention = Retention()
     log: LogSettings = LogSettings()
     http: Http | None = None
+    traces: Traces | None = None
     gateway: GatewaySettings = GatewaySettings()
     context: ContextSettings = ContextSettings()
     memory: MemorySettings = MemorySettings()

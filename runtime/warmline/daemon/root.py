@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import structlog
 
+from warmline import tracing
 from warmline.api.desk import Desk
 from warmline.api.method import Services
 from warmline.api.own_tools import SERVER, own_tools
@@ -47,7 +48,15 @@ from warmline.version import __version__
 if TYPE_CHECKING:
     from warmline.listeners.http import HttpListener
 
-_FIXED = (("state_dir",), ("socket",), ("store",), ("lease",), ("http", "listen"), ("http", "tls"))
+_FIXED = (
+    ("state_dir",),
+    ("socket",),
+    ("traces",),
+    ("store",),
+    ("lease",),
+    ("http", "listen"),
+    ("http", "tls"),
+)
 """Settings that only a restart can change."""
 
 _log = structlog.get_logger()
@@ -104,6 +113,8 @@ class Daemon:
         config = self._services.config
         if left := self._children.sweep():
             _log.warning("ended processes left by a daemon that was killed", count=left)
+        if config.settings.traces:
+            tracing.active = tracing.Tracing(config.settings.traces.endpoint)
         self._apply(config)
         await upkeep.recover(self._services)
         if config.settings.http:
@@ -163,6 +174,8 @@ class Daemon:
         await self._services.memory.close()
         await self._services.embedder.close()
         await asyncio.to_thread(self._children.sweep)
+        if tracing.active:
+            await asyncio.to_thread(tracing.active.close)
         _log.info("stopped")
 
     def _settings(self) -> Settings:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Callable
+from time import perf_counter
 
+from warmline import tracing
 from warmline.dispatch.call import Call, Result, ToolFailed
 from warmline.dispatch.source import Source
 from warmline.dispatch.tool import Tool
@@ -27,7 +29,7 @@ from warmline.values import Json, Object
 class Delivery:
     """`on_doubt` is given for a tool that writes, as in `Connection.call`."""
 
-    __slots__ = ("_call", "_deadline", "_in_doubt", "_on_doubt", "_source", "_tool")
+    __slots__ = ("_call", "_deadline", "_in_doubt", "_on_doubt", "_source", "_tool", "seconds")
 
     def __init__(
         self,
@@ -43,26 +45,40 @@ class Delivery:
         self._deadline = deadline
         self._on_doubt = on_doubt
         self._in_doubt = False
+        self.seconds = 0.0
 
     async def run(self) -> Result:
         """Once a write has been sent and not answered, any end, cancellation too, is `OutcomeUnknown`."""
         params: Object = {"name": self._tool.own_name, "arguments": self._call.args}
         if self._on_doubt:
             params["_meta"] = {protocol.KEY: self._call.key or os.urandom(16).hex()}
+        if tracing.active:
+            params["_meta"] = params.get("_meta", {}) | tracing.current()
+        started, usage = perf_counter(), self._tool.usage
         try:
             while True:
                 try:
                     return await self._attempt(params)
                 except (Unavailable, ToolError) as error:
                     await asyncio.sleep(self._pause_after(error))
-        except (Unavailable, Timeout, Overloaded) as error:
-            cause = timed_out(self._tool, self._call) if isinstance(error, Timeout) else error
-            running = " It was left running, so it may yet take effect." if isinstance(error, Timeout) else ""
-            raise (self._unknown(cause.message + running) if self._in_doubt else cause) from None
+        except WarmlineError as error:
+            failure = self._explain(error)
+            usage.errors[failure.kind] += 1
+            raise failure from None
         except asyncio.CancelledError:
             if self._in_doubt:
                 raise self._unknown("The call was cancelled.") from None
             raise
+        finally:
+            self.seconds = perf_counter() - started
+            usage.time(self.seconds)
+
+    def _explain(self, error: WarmlineError) -> WarmlineError:
+        if not isinstance(error, (Unavailable, Timeout, Overloaded)):
+            return error
+        cause = timed_out(self._tool, self._call) if isinstance(error, Timeout) else error
+        running = " It was left running, so it may yet take effect." if isinstance(error, Timeout) else ""
+        return self._unknown(cause.message + running) if self._in_doubt else cause
 
     async def _attempt(self, params: Object) -> Result:
         call, tool = self._call, self._tool

@@ -10,7 +10,7 @@ from hashlib import blake2b
 from math import inf
 from typing import Any, TypeAlias
 
-from warmline import values
+from warmline import tracing, values
 from warmline.dispatch.archive import Archive
 from warmline.dispatch.call import Call, Outcome, Result
 from warmline.dispatch.delivery import Delivery, timed_out
@@ -63,6 +63,8 @@ class Dispatcher:
 
     def begin(self, call: Call) -> Outcome | Coroutine[Any, Any, Outcome]:
         """The outcome of a memo hit, which so needs no task; otherwise a coroutine that must be awaited."""
+        if tracing.active:
+            return self._trace(tracing.active, call)
         tool = self.registry.known(call.tool, call.caller)
         return self._begin(tool, call, self._loop.time()) if tool else self._find_then_begin(call)
 
@@ -76,6 +78,15 @@ class Dispatcher:
         # In a fleet, its notice in the shared epoch does this.
         if not self._epochs and server in self.registry.sources and self.registry.sources[server].server.url:
             self._hold(tool.policy.reach if tool else Reach(server), self._loop.create_future())
+
+    async def _trace(self, traces: tracing.Tracing, call: Call) -> Outcome:
+        tool = self.registry.last_known(call.tool)
+        name = tool.name if tool else "(unlisted)"
+        attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
+        with traces.span(f"execute_tool {name}", attributes) as span:
+            outcome = await self._find_then_begin(call)
+            span.set_attributes({"warmline.cached": outcome.cached, "warmline.attempts": call.attempts})
+            return outcome
 
     async def _find_then_begin(self, call: Call) -> Outcome:
         started = self._loop.time()
@@ -117,8 +128,19 @@ class Dispatcher:
 
     async def _read(self, tool: Tool, call: Call, deadline: float) -> Outcome:
         source = self._source(tool)
-        result = await Delivery(tool, call, source, deadline).run()
+        result = await (delivery := Delivery(tool, call, source, deadline)).run()
+        if tool.policy.effect == "read" and not call.fresh:
+            self._loop.call_soon(
+                self._compare, tool, call, result, delivery.seconds
+            )  # After the reply is out.
         return Outcome(result, reset=source.resets.take(call.scope))
+
+    def _compare(self, tool: Tool, call: Call, result: Result, seconds: float) -> None:
+        """Gather the evidence for `warmline tools --advice`. Large values are not worth the loop's time."""
+        if not (tool.policy.lifetime or values.is_large(result.value) or values.is_large(call.args)):
+            asked = hash((call.caller.namespace, values.canonical(call.args)))
+            answer, writes = hash(values.encode(result.value)), self.memo.writes_begun[tool.server]
+            tool.usage.compare(asked, answer, writes, seconds, self._loop.time())
 
     async def _write(self, tool: Tool, call: Call, deadline: float) -> Outcome:
         reach, source = tool.policy.reach, self._source(tool)

@@ -43,6 +43,7 @@ class Memo(Generic[R, F]):
     def __init__(self, max_size: int) -> None:
         self.max_size = max_size
         self.hits = self.misses = 0
+        self.writes_begun: Counter[str] = Counter()
         self._size = 0
         self._entries: OrderedDict[tuple[Tool, Hashable], _Entry[R]] = OrderedDict()
         self._shelves: dict[Tool, _Shelf[F]] = {}
@@ -61,12 +62,14 @@ class Memo(Generic[R, F]):
             return None
         self._entries.move_to_end((tool, key))
         self.hits += 1
+        tool.usage.hits += 1
         return entry.result
 
     def join(self, tool: Tool, key: Hashable) -> F | None:
         shelf = self._shelves.get(tool)
         flight = shelf.flights.get(key) if shelf else None
         self.hits += flight is not None
+        tool.usage.hits += flight is not None
         return flight
 
     def depart(self, tool: Tool, key: Hashable, flight: F) -> None:
@@ -101,6 +104,7 @@ class Memo(Generic[R, F]):
 
     def begin_write(self, reach: Reach) -> None:
         self._writes[reach] += 1
+        self.writes_begun[reach.server] += 1
         self.invalidate(reach)
 
     def end_write(self, reach: Reach) -> None:

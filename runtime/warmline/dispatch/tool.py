@@ -15,6 +15,7 @@ from msgspec import structs
 from warmline.config.load import parse_rule
 from warmline.config.settings import Rule, Server
 from warmline.dispatch.effects import Policy, settle
+from warmline.dispatch.usage import Usage
 from warmline.errors import InvalidArgs, InvalidRequest
 from warmline.mcp.protocol import POLICY, WRAPPED
 from warmline.values import Json, Object
@@ -53,6 +54,10 @@ class Tool:
         self.own_name: str = definition["name"]
         self.full_name = name or f"{server}__{self.own_name}"
         self.name = legal_name(self.full_name)
+
+    @cached_property
+    def usage(self) -> Usage:
+        return Usage()
 
     @classmethod
     def listed(cls, server_name: str, server: Server, definition: Object) -> Tool:

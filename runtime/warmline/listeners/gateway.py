@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from warmline import tracing
 from warmline.api.desk import Desk
 from warmline.caller import Caller
 from warmline.config.settings import Limits
@@ -96,6 +97,8 @@ class Gateway:
         return {"tools": [_definition(tool, guest, request.stateless) for tool in tools]}
 
     def _call_tool(self, guest: Guest, request: Request) -> Json:
+        if tracing.active:
+            tracing.adopt(request.meta.get("traceparent"), request.meta.get("tracestate"))
         name, args = text_param(request.params, "name"), request.params.get("arguments") or {}
         if not isinstance(args, dict):
             raise RemoteError.of(protocol.INVALID_PARAMS, "'arguments' must be an object.")

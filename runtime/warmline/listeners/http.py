@@ -21,6 +21,7 @@ from warmline.errors import Denied, InvalidRequest, NotFound, Unavailable, Warml
 from warmline.listeners.gateway import Gateway
 from warmline.listeners.http_rpc import RpcEndpoint, refusal
 from warmline.listeners.mcp_http import McpEndpoint
+from warmline.listeners.metrics import CONTENT_TYPE, Metrics
 
 _FAREWELL = 2.0
 
@@ -33,6 +34,7 @@ class HttpListener:
         self._desk = desk
         self._settings = settings
         self._gateway = gateway
+        self._metrics = Metrics(desk)
         self._rpc = RpcEndpoint(desk)
         self._mcp = McpEndpoint(gateway)
         # Its reports of clients' malformed requests would let anyone fill the log.
@@ -42,6 +44,7 @@ class HttpListener:
         self._routes: dict[str, Callable[[web.BaseRequest, Caller], Awaitable[web.StreamResponse]]] = {
             "/rpc": self._rpc.post,
             "/ws": self._rpc.converse,
+            "/metrics": self._serve_metrics,
         }
 
     async def start(self) -> None:
@@ -98,7 +101,14 @@ class HttpListener:
             return await self._mcp.handle(request, caller, only or None)
         if route := self._routes.get(path):
             return await route(request, caller)
-        return refusal(404, NotFound("Nothing is served here. The paths are /rpc, /ws, /mcp and /healthz."))
+        return refusal(
+            404, NotFound("Nothing is served here. The paths are /rpc, /ws, /mcp, /metrics and /healthz.")
+        )
+
+    async def _serve_metrics(self, request: web.BaseRequest, caller: Caller) -> web.StreamResponse:
+        if not caller.admin:
+            return refusal(403, Denied("Metrics are only for admin tokens."))
+        return web.Response(body=self._metrics.render(), headers={"Content-Type": CONTENT_TYPE})
 
     async def _authenticate(self, authorization: str) -> Caller:
         scheme, _, token = authorization.partition(" ")

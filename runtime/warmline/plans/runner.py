@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from functools import partial
 
 import structlog
 
+from warmline import tracing
 from warmline.dispatch.dispatcher import Dispatcher
 from warmline.errors import Cancelled, Unavailable
 from warmline.plans.evaluation import Evaluator
@@ -22,6 +23,7 @@ from warmline.plans.scheduler import (
     Began,
     CancelAsked,
     Changed,
+    Ended,
     Event,
     Expanded,
     Finish,
@@ -54,6 +56,7 @@ class Runner:
         self._performer = Performer(run, dispatcher, self._evaluator)
         self._tasks: dict[Node | None, asyncio.Task[None]] = {}
         self._paused = False
+        self._trace = tracing.active.start("run", {"warmline.run": run.id}) if tracing.active else None
 
     def start(self) -> None:
         if self.run.head.rolling_back:
@@ -125,11 +128,22 @@ class Runner:
         return self._registry.lane(step.tool)
 
     async def _step(self, node: Node) -> None:
-        event = await self._performer.step(node, partial(self._record_write, node))
+        work = self._performer.step(node, partial(self._record_write, node))
+        event = await (self._traced(tracing.active, node, work) if tracing.active else work)
         del self._tasks[node]
         self._feed(event)
         if isinstance(event, Expanded) and node.items is not None:
             self.journal.note(node, expanded=True)
+
+    async def _traced(
+        self, traces: tracing.Tracing, node: Node, work: Awaitable[Ended | Expanded]
+    ) -> Ended | Expanded:
+        parent = self._trace[1] if self._trace else None
+        with traces.span(f"step {node.step.id}", {"warmline.step": node.id}, parent) as span:
+            event = await work
+            if isinstance(event, Ended) and event.error:
+                traces.fail(span, event.error["kind"])
+            return event
 
     async def _record_write(self, node: Node, intent: Intent) -> None:
         if self.run.head.halted and node.intent is None:
@@ -189,3 +203,6 @@ class Runner:
     def _finish(self) -> None:
         if not self.finished.done():
             self.finished.set_result(None)
+            if self._trace:
+                self._trace[0].set_attribute("warmline.status", self.run.head.status)
+                self._trace[0].end()

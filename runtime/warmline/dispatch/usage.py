@@ -1,0 +1,77 @@
+"""What one tool's calls have come to, and what a `ttl` would have made of them. No I/O; time is passed in."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import Counter
+from dataclasses import dataclass
+
+from warmline.values import Object
+
+BOUNDS = (0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+"""The upper bounds of the latency buckets, in seconds."""
+TTLS = {"5s": 5, "30s": 30, "5m": 300}
+MAX_REMEMBERED = 256
+"""Distinct calls of one tool whose answers are compared."""
+LEAST_REPEATS = 3
+_ENOUGH = 0.8
+"""A shorter ttl is advised if it saves this share of what the best one does."""
+
+
+@dataclass(slots=True)
+class _Trial:
+    """One ttl, played out on the calls that were made without it."""
+
+    hits: int = 0
+    saved: float = 0
+    stale: int = 0
+
+
+class Usage:
+    __slots__ = ("_answers", "_trials", "buckets", "errors", "hits", "seconds")
+
+    def __init__(self) -> None:
+        self.hits = 0
+        self.seconds = 0.0
+        self.buckets = [0] * (len(BOUNDS) + 1)
+        self.errors: Counter[str] = Counter()
+        self._answers: dict[int, tuple[int, int, list[float]]] = {}
+        self._trials = {name: _Trial() for name in TTLS}
+
+    def time(self, seconds: float) -> None:
+        """A call went to the server, and took this long."""
+        self.seconds += seconds
+        self.buckets[bisect_left(BOUNDS, seconds)] += 1
+
+    def compare(self, call: int, answer: int, writes: int, seconds: float, now: float) -> None:
+        """A read with no ttl was answered. The first two are hashes; `writes` changes with each write."""
+        earlier = self._answers.pop(call, None)
+        if earlier is None or earlier[1] != writes:
+            earlier = answer, writes, [0.0] * len(TTLS)
+        expiries = earlier[2]
+        for at, (name, ttl) in enumerate(TTLS.items()):
+            trial = self._trials[name]
+            if now >= expiries[at]:
+                expiries[at] = now + ttl
+            elif answer == earlier[0]:
+                trial.hits += 1
+                trial.saved += seconds
+            else:
+                trial.stale += 1
+        self._answers[call] = answer, writes, expiries
+        if len(self._answers) > MAX_REMEMBERED:
+            del self._answers[next(iter(self._answers))]
+
+    def advice(self) -> Object | None:
+        """The ttl worth having, if one would have saved calls and never have given a wrong answer."""
+        safe = {name: t for name, t in self._trials.items() if not t.stale and t.hits >= LEAST_REPEATS}
+        best = max((trial.saved for trial in safe.values()), default=0)
+        for name, trial in safe.items():
+            if trial.saved >= best * _ENOUGH:
+                return {"ttl": name, "repeats": trial.hits, "saved": trial.saved}
+        return None
+
+    def summary(self) -> Object:
+        counts = {"calls": sum(self.buckets), "hits": self.hits, "errors": self.errors.total()}
+        advice = self.advice()
+        return counts | {"seconds": self.seconds} | ({"advice": advice} if advice else {})

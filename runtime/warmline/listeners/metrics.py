@@ -1,0 +1,88 @@
+"""Prometheus metrics. They are read from counters that the daemon keeps anyway, when asked for."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from warmline.api.desk import Desk
+from warmline.dispatch.usage import BOUNDS, Usage
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+MAX_TOOLS = 200
+"""The first tools to be used get labels of their own, and the rest share `(other)`."""
+
+
+class Metrics(Collector):
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._labelled: set[str] = set()
+        self._registry = CollectorRegistry(auto_describe=False)
+        self._registry.register(self)
+        ProcessCollector(namespace="warmline", registry=self._registry)
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        desk, services = self._desk, self._desk.services
+        memo = services.dispatcher.memo.statistics()
+        servers = {name: source.status() for name, source in services.dispatcher.registry.sources.items()}
+        yield _counter("requests", "Requests received", [], [((), desk.count)])
+        yield _counter("request_errors", "Requests that failed", ["kind"], _by_one(desk.failures.items()))
+        yield _counter("runs", "Runs that ended here", ["status"], _by_one(services.runs.ended.items()))
+        yield _counter("memo_hits", "Calls answered by the memo or an equal call", [], [((), memo["hits"])])
+        yield _counter("memo_misses", "Memoizable calls that were sent", [], [((), memo["misses"])])
+        yield GaugeMetricFamily("warmline_memo_bytes", "The size of the memo", memo["size"])
+        yield GaugeMetricFamily("warmline_requests_in_flight", "Requests being served", desk.in_flight)
+        yield GaugeMetricFamily("warmline_runs_active", "Runs that this daemon drives", services.runs.active)
+        yield GaugeMetricFamily("warmline_tasks", "Tasks on the event loop", len(asyncio.all_tasks()))
+        for key, text in (("connections", "Open connections"), ("in_flight", "Calls in flight")):
+            gauge = GaugeMetricFamily(f"warmline_server_{key}", text, labels=["server"])
+            for name, status in servers.items():
+                gauge.add_metric([name], status[key])
+            yield gauge
+        yield from self._tools()
+
+    def _tools(self) -> Iterator[Metric]:
+        groups: dict[tuple[str, str], list[Usage]] = defaultdict(list)
+        for source in self._desk.services.dispatcher.registry.sources.values():
+            for tool in source.tools.values():
+                if tool.usage.hits or any(tool.usage.buckets):
+                    if len(self._labelled) < MAX_TOOLS:
+                        self._labelled.add(tool.name)
+                    groups[source.name, tool.name if tool.name in self._labelled else "(other)"].append(
+                        tool.usage
+                    )
+        labels = ["server", "tool"]
+        latency = HistogramMetricFamily("warmline_call_seconds", "Calls that went to a server", labels=labels)
+        errors: Counter[tuple[str, ...]] = Counter()
+        for key, usages in groups.items():
+            counts = accumulate(map(sum, zip(*(usage.buckets for usage in usages), strict=True)))
+            buckets = list(zip([*map(str, BOUNDS), "+Inf"], counts, strict=True))
+            latency.add_metric(key, buckets, sum(usage.seconds for usage in usages))
+            for usage in usages:
+                errors.update({(*key, kind): count for kind, count in usage.errors.items()})
+        yield latency
+        hits = ((key, sum(usage.hits for usage in usages)) for key, usages in groups.items())
+        yield _counter("call_hits", "Calls that did not go to a server", labels, hits)
+        yield _counter("call_errors", "Calls that failed", [*labels, "kind"], errors.items())
+
+
+def _counter(
+    name: str, text: str, labels: list[str], samples: Iterable[tuple[tuple[str, ...], int]]
+) -> Metric:
+    family = CounterMetricFamily(f"warmline_{name}", text, labels=labels)
+    for key, value in samples:
+        family.add_metric(key, value)
+    return family
+
+
+def _by_one(counts: Iterable[tuple[str, int]]) -> Iterator[tuple[tuple[str, ...], int]]:
+    return (((label,), count) for label, count in counts)
