@@ -13,7 +13,7 @@ import uvloop
 from bench.speed import report
 from bench.speed.measure import Bench
 from bench.speed.processes import ROOT
-from bench.speed.rows import calls, plans
+from bench.speed.rows import calls, growth, neighbours, plans, start, task
 
 ROWS = {
     row.__name__: row
@@ -23,6 +23,10 @@ ROWS = {
         calls.http,
         calls.websocket,
         plans.plans,
+        task.task,
+        start.start,
+        neighbours.neighbours,
+        growth.growth,
     )
 }
 QUIET_PEERS = {

@@ -48,10 +48,10 @@ class Bench:
     def seconds(self):
         return 0.05 if self.quick else 0.25
 
-    async def interleave(self, contenders, *, warm_up=True):
+    async def interleave(self, contenders):
         """Each contender's figures. Each round starts one contender later, so that none is always first."""
         order, samples = list(contenders), defaultdict(lambda: defaultdict(list))
-        for name in order if warm_up else ():
+        for name in order:
             await contenders[name]()
         # The contenders share this process, and none should pay for collecting another's modules.
         gc.collect()
