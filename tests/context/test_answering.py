@@ -86,3 +86,22 @@ def test_results_take_the_format_of_their_call_and_a_long_one_has_a_handle(wl):
     assert (message["content"][0]["tool_use_id"], result["handle"] in str(message)) == ("t1", True)
     assert wl.value("warmline__read_result", handle=result["handle"], path="[-1]") == {"value": {"id": 1999}}
     check_request("anthropic", wl.ask("context.assemble", session="s", format="anthropic"))
+
+
+def test_only_the_tools_named_are_run(wl, shop):
+    wl.ask("sessions.append", session="s", messages=[asks(("a", "shop__count", {}), ("b", "shop__get", {}))])
+    refused, allowed = wl.ask("sessions.run_tools", session="s", tools=["*__get"])["results"]
+    assert (refused["error"]["kind"], allowed["value"], shop.calls("count")) == ("unknown_tool", "old", [])
+
+
+def test_explain_and_prune_reach_into_a_result_that_was_shortened(wl):
+    wl.ask("sessions.append", session="s", messages=[user("go"), asks(("a", "shop__big", {"size": 9000}))])
+    [result] = wl.ask("sessions.run_tools", session="s", max_tokens=30)["results"]
+    wl.ask("context.assemble", session="s")
+    explained = wl.ask("context.explain", session="s", text="x" * 5000)
+    assert (explained["verdict"], explained["evidence"][0]["element"]) == (
+        "not_retrieved",
+        f"result {result['handle']}",
+    )
+    pruned = wl.ask("sessions.prune", session="s", call_id="a", select="length(@)")
+    assert pruned == {"value": 9000, "handle": result["handle"]}

@@ -52,17 +52,23 @@ def _system(format: Format, raw: Json) -> Stored:
 
 class RunTools(NamedSession):
     max_tokens: Limit | None = None
+    tools: tuple[str, ...] | None = None
     key: Name | None = None
 
 
 async def run_tools(client: Client, params: RunTools) -> Object:
     """Run the model's unanswered tool calls, and append each result or error once, even across a crash.
 
-    `max_tokens` bounds each result. The same `key` as in the last request gives that request's results.
+    `max_tokens` bounds each result. With `tools`, a call of any other tool gets an error result.
+    The same `key` as in the last request gives that request's results.
     """
     session = await client.services.sessions.open(client.caller, params.session)
     answering = client.services.context.answering
-    return {"results": await answering.run_tools(client.caller, session, params.max_tokens, params.key)}
+    return {
+        "results": await answering.run_tools(
+            client.caller, session, params.max_tokens, params.key, params.tools
+        )
+    }
 
 
 class ReadHistory(NamedSession):
@@ -88,7 +94,7 @@ async def prune(client: Client, params: Prune) -> Object:
     """From now on, show only that part of the call's latest result, and its handle."""
     select = Path.parse(params.select)
     session = await client.services.sessions.require(client.caller, params.session)
-    value, handle = await client.services.context.scenes.prune(session, params.call_id, select)
+    value, handle = await client.services.context.scenes.prune(client.caller, session, params.call_id, select)
     return {"value": value, "handle": handle}
 
 

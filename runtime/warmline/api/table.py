@@ -47,7 +47,7 @@ METHODS: dict[str, Method[Any]] = {
     "tools.call": Method(
         tools.CallTool,
         tools.call_tool,
-        "{value, cached, content?, handle?, content_handle?, warning?}",
+        "{value, cached, content?, handle?, content_handle?, reset?, warning?}",
         Access.TICKET,
     ),
     "results.get": Method(results.GetResult, results.get_result, "{value, next?, warning?}", Access.TICKET),

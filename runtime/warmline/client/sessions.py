@@ -97,12 +97,14 @@ class SessionMethods(Methods[Link]):
         return Request("context.assemble", params, lambda result: read(Assembly, result | asked))
 
     @method
-    def run_tools(self, *, max_tokens: int | None = None) -> Request[list[ToolAnswer]]:
+    def run_tools(
+        self, *, max_tokens: int | None = None, tools: str | Sequence[str] | None = None
+    ) -> Request[list[ToolAnswer]]:
         """Run the model's unanswered tool calls, and append each result or error once, even across a crash.
 
-        The list is empty if there were none. `max_tokens` bounds each result.
+        The list is empty if there were none. `max_tokens` bounds each result; `tools` are the globs allowed.
         """
-        params = self._params(max_tokens=max_tokens, key=_new_key())
+        params = self._params(max_tokens=max_tokens, tools=several(tools), key=_new_key())
         return Request("sessions.run_tools", params, lambda result: read(list[ToolAnswer], result["results"]))
 
     @method

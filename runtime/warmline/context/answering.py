@@ -10,10 +10,12 @@ from itertools import groupby
 
 from warmline import values
 from warmline.caller import Caller
+from warmline.context.assembler import READ_RESULT
+from warmline.context.scene import shortened
 from warmline.dispatch.call import Call
 from warmline.dispatch.dispatcher import Dispatcher
 from warmline.dispatch.keys import Keys
-from warmline.errors import Conflict, InvalidArgs, OutcomeUnknown, WarmlineError
+from warmline.errors import Conflict, InvalidArgs, OutcomeUnknown, UnknownTool, WarmlineError
 from warmline.mcp.results import text_of
 from warmline.results.view import View
 from warmline.sessions import formats
@@ -34,6 +36,7 @@ class _Job:
     call: ToolCall
     format: Format
     writes: bool = False
+    refused: bool = False
     report: Object = field(default_factory=dict)
     result: ToolResult | None = None
 
@@ -46,14 +49,19 @@ class Answering:
         self._keys = keys
 
     async def run_tools(
-        self, caller: Caller, session: Session, max_tokens: int | None, key: str | None
+        self,
+        caller: Caller,
+        session: Session,
+        max_tokens: int | None,
+        key: str | None,
+        tools: tuple[str, ...] | None,
     ) -> list[Json]:
         """A write has a key made from its place in the history, so after a crash its outcome is read back."""
         async with self._sessions.turn(session, "tools"):
             [last] = await self._sessions.read(session, _LAST)
             if key is not None and last and (earlier := values.decode(last.value))["key"] == key:
                 return list(earlier["results"])
-            jobs = await self._jobs(caller, session)
+            jobs = await self._jobs(caller, session, tools)
             for writes, batch in groupby(jobs, lambda job: job.writes):
                 if not writes:
                     await asyncio.gather(*(self._perform(job, caller, session, max_tokens) for job in batch))
@@ -72,7 +80,7 @@ class Answering:
         for call in (await self._history.head(session)).waiting:
             await self._keys.seal(session.partition.namespace, _key(session, call))
 
-    async def _jobs(self, caller: Caller, session: Session) -> list[_Job]:
+    async def _jobs(self, caller: Caller, session: Session, tools: tuple[str, ...] | None) -> list[_Job]:
         jobs = []
         for index, waiting in groupby((await self._history.head(session)).waiting, lambda call: call.message):
             for message in await self._history.messages(session, index, index + 1):
@@ -82,10 +90,11 @@ class Answering:
         for job in jobs:
             # What cannot be looked up counts as a write, as it may have been one before a crash.
             job.writes = True
+            name = job.call.name
             with suppress(WarmlineError):
-                job.writes = (
-                    await self._dispatcher.registry.find(job.call.name, caller)
-                ).policy.traits.writes
+                tool = await self._dispatcher.registry.find(name, caller)
+                job.writes, name = tool.policy.traits.writes, tool.full_name
+            job.refused = tools is not None and not values.matches(name, (*tools, READ_RESULT))
         return jobs
 
     async def _perform(self, job: _Job, caller: Caller, session: Session, max_tokens: int | None) -> None:
@@ -96,6 +105,8 @@ class Answering:
                 raise InvalidArgs(
                     f"The arguments are not a JSON object, so nothing was run. You sent: {sent}"
                 )
+            if job.refused:
+                raise UnknownTool(f"There is no tool '{job.call.name[:200]}' here. Use one of those offered.")
             call = Call(caller, job.call.name, job.call.args, session.partition.name)
             keyed = job.writes and self._keys.call(call, _key(session, job.open), session.partition)
             outcome = await (keyed or self._dispatcher.call(call))
@@ -153,7 +164,7 @@ def _content(shown: Object) -> Iterator[Text | Media]:
     text = values.as_text(shown["value"])
     for name in ("handle", "content_handle"):
         if name in shown:
-            text += f"\n[Shortened. All of it: {shown[name]}]"
+            text += shortened(shown[name])
     if shown["warning"]:
         text += f"\n[The call succeeded. {shown['warning']['message']}]"
     media = []

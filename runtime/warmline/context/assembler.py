@@ -195,7 +195,7 @@ def _fit(
     if size <= room:
         return layout, pieces, None
     if room <= 0:
-        raise CannotFit("Raise the budget, or unpin some state.")
+        raise CannotFit("Nothing is left for the history. Raise the budget, or lower `reserve`.")
     # One made for much less room would waste this one's.
     if earlier and earlier.base == scene.version and earlier.room >= room * 0.8:
         pieces = view.arrange(earlier.layout, scene.under(earlier.layout), uid)

@@ -28,20 +28,20 @@ _FACTS_AT_ONCE = 2000
 
 
 class Sought:
-    """A text to look for, whatever its case and spacing."""
+    """A text to look for, whatever its case and spacing, and also as it reads inside a JSON string."""
 
     def __init__(self, text: str) -> None:
-        self._text = _plain(text)
+        quoted = as_text([text.strip()])[2:-2]
+        self._forms = list(dict.fromkeys(map(_plain, (text, quoted, quoted.replace("<", "\\u003c")))))
 
     def excerpt(self, text: str) -> str | None:
         plain = _plain(text)
-        at = plain.find(self._text)
-        if at < 0:
+        form = next((form for form in self._forms if form in plain), None)
+        if form is None:
             return None
+        at = plain.index(form)
         shown = " ".join(text.split())
-        return (shown if len(shown) == len(plain) else plain)[
-            max(at - _AROUND, 0) : at + len(self._text) + _AROUND
-        ]
+        return (shown if len(shown) == len(plain) else plain)[max(at - _AROUND, 0) : at + len(form) + _AROUND]
 
     def evidence(self, text: str, tier: str, element: str, reason: str) -> list[Object]:
         excerpt = self.excerpt(text)
@@ -74,6 +74,7 @@ class Explainer:
         verdict, evidence = next(((v, e) for v, e in verdicts if e and (seen or v != "present")), (None, []))
         if verdict is None:
             verdict, evidence = "not_retrieved", await self._in_history(sought, session, recipe)
+        evidence = evidence or await self._in_results(sought, session)
         if not evidence:
             verdict, evidence = "transient_only", await self._in_transients(sought, session)
         answer = {"verdict": verdict if evidence else "never_written", "evidence": evidence[:MOST_EVIDENCE]}
@@ -147,6 +148,14 @@ class Explainer:
             if len(evidence) >= MOST_EVIDENCE:
                 break
         return evidence
+
+    async def _in_results(self, sought: Sought, session: Session) -> list[Object]:
+        reason = "the result was shortened before it was appended; its handle leads to this"
+        async for handle, value in self._history.held(session):
+            text = await asyncio.to_thread(as_text, value)
+            if found := await asyncio.to_thread(sought.evidence, text, "prompt", f"result {handle}", reason):
+                return found
+        return []
 
     async def _in_transients(self, sought: Sought, session: Session) -> list[Object]:
         found = await self._assemblies.with_transient(session, lambda text: sought.excerpt(text) is not None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ import msgspec
 from msgspec import Struct, field, structs
 
 from warmline import values
+from warmline.caller import Caller
 from warmline.context.layout import Layout
 from warmline.effort import aside
 from warmline.errors import BadReference, NotFound
@@ -25,6 +27,7 @@ from warmline.store.base import CheckFailed, Commit
 from warmline.values import Json
 
 RECORD = "outline"
+_SHORTENED = re.compile(r"\n\[Shortened\. All of it: (r_[a-z2-7]+)\]")
 CACHED_SESSIONS, CACHED_TOKENS = 32, 500_000
 """Bounds on the messages that are kept parsed, for the sessions assembled last."""
 
@@ -95,13 +98,16 @@ class Scenes:
                 found = found | {index: _cut(found[index], part, text, session.uid)}
         return list(found.values())
 
-    async def prune(self, session: Session, call_id: str, select: Path) -> tuple[Json, str]:
+    async def prune(self, caller: Caller, session: Session, call_id: str, select: Path) -> tuple[Json, str]:
         """Show only that part of the latest result for the call. Gives the part, and the whole's handle."""
         message, part, result = await self._result(session, call_id)
-        found = await aside(len(result.text) > values.LARGE, select.apply, result.text)
+        whole, handle = result.text, _handle(message, part, session.uid)
+        if stored := shortened_from(result):
+            whole, handle = await self._sessions.results.read(caller, stored), stored
+        found = await aside(values.is_large(whole), select.apply, whole)
         if found is None:
             raise BadReference(
-                f"'{select.text}' finds nothing in the result, which is {outline(unquote(result.text))}."
+                f"'{select.text}' finds nothing in the result, which is {outline(unquote(whole))}."
             )
         place = f"{message.index}:{part}"
         while True:
@@ -115,7 +121,7 @@ class Scenes:
             commit.versions = {RECORD: kept.version if kept else 0}
             with suppress(CheckFailed):
                 await self._sessions.write(session, commit)
-                return found, _handle(message, part, session.uid)
+                return found, handle
 
     async def _result(self, session: Session, call_id: str) -> tuple[Message, int, ToolResult]:
         async for chunk in self._history.chunks(session, (await self._history.head(session)).length):
@@ -141,6 +147,16 @@ class Scenes:
         self._cache.pop(session.uid, None)
 
 
+def shortened(handle: str) -> str:
+    """The line that ends a result which was cut before it was appended."""
+    return f"\n[Shortened. All of it: {handle}]"
+
+
+def shortened_from(result: ToolResult) -> str | None:
+    found = _SHORTENED.search(result.text)
+    return found[1] if found else None
+
+
 def _weight(message: Message) -> int:
     """In tokens, but an image counts by its bytes."""
     parts = [
@@ -154,7 +170,9 @@ def _weight(message: Message) -> int:
 def _cut(message: Message, part: int, text: str, uid: str) -> Message:
     result = message.parts[part]
     assert isinstance(result, ToolResult)
-    shown = f"{text}\n[Part of the result. All of it: {_handle(message, part, uid)}]"
+    shown = (
+        f"{text}\n[Part of the result. All of it: {shortened_from(result) or _handle(message, part, uid)}]"
+    )
     parts = list(message.parts)
     parts[part] = replace(result, content=(Text(shown),), raw=None)
     return measure.edited(message, tuple(parts))

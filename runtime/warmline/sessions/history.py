@@ -97,6 +97,13 @@ class History:
                 held[HOLDS + handle] = b""
         return held
 
+    async def held(self, session: Session) -> AsyncIterator[tuple[str, Json]]:
+        """The stored results that the session points to, with their handles."""
+        for key in await self._store.scan(session.partition, HOLDS):
+            handle = key.removeprefix(HOLDS)
+            with suppress(NotFound):
+                yield handle, await self._sessions.results.get(session.partition.namespace, handle)
+
     async def messages(self, session: Session, start: int, stop: int) -> list[Message]:
         entries = await self._store.read(session.partition, records.LOG, start, stop)
         return await aside(len(entries) > 100 or sum(map(len, entries)) > values.LARGE, _read, entries, start)
