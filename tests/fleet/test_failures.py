@@ -146,3 +146,15 @@ def test_run_that_an_outage_catches_sends_no_unrecorded_write(redis, a, b, shop)
     once_available(b, "runs.get", run="r", wait=True)
     assert b.ask("runs.resume", run="r")["status"] == "succeeded"
     assert shop.values("charge") == ["first", "last"]
+
+
+def test_starter_that_loses_sight_of_its_run_is_not_told_that_nothing_was_sent(fleet, redis, a, b, shop):
+    starting = a.send("runs.start", plan=PLAN, run="r")
+    shop.received("echo")
+    a.ask("runs.get", run="r")
+    with stalled(fleet.daemons[0]):
+        shop.received("echo", 2)
+    a.ask("runs.get", run="r")  # Now it knows that the run has passed to the other.
+    with outage(redis):
+        assert a.failure(starting).kind == "outcome_unknown"
+    assert once_available(b, "runs.cancel", run="r")["status"] == "cancelled"

@@ -15,7 +15,7 @@ from warmline.config.settings import Effect
 from warmline.dispatch.call import Call, Outcome, Result
 from warmline.dispatch.effects import Policy, Reach
 from warmline.dispatch.tool import Tool
-from warmline.errors import InvalidPlan, OutcomeUnknown
+from warmline.errors import InvalidPlan, OutcomeUnknown, Unavailable
 from warmline.mcp.results import from_value
 from warmline.plans.run import KIND
 from warmline.plans.runner import Runner
@@ -179,13 +179,17 @@ async def _run_plan(services: Services, call: Call) -> Object:
         found = await runs.start(
             call.caller, call.args["plan"], call.args.get("inputs", {}), call.key, call.session
         )
-        return await _digest(services, call, await runs.report(found, call.timeout or inf))
+        return await _digest(services, call, await runs.report_started(found, call.timeout or inf))
     except asyncio.CancelledError:
         if isinstance(found, Runner):
             found.cancel()
         raise OutcomeUnknown(
             "The plan was cancelled, and some of it may have run. See `warmline runs`."
         ) from None
+    except Unavailable as error:
+        if error.data.get("uncertain"):
+            raise OutcomeUnknown(f"The plan may yet run. See `warmline runs`. {error.message}") from None
+        raise
     finally:
         _nesting.reset(outer)
 

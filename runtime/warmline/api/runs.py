@@ -28,7 +28,7 @@ async def start_run(client: Client, params: StartRun) -> Object:
     """Run a plan. The same `run` id again returns that run. `max_tokens` bounds the output."""
     wait, runs = seconds_to_wait(params.wait), client.services.runs
     found = await runs.start(client.caller, params.plan, params.inputs or {}, params.run, params.session)
-    return await _bound(client, await runs.report(found, wait), params.max_tokens)
+    return await _bound(client, await runs.report_started(found, wait), params.max_tokens)
 
 
 class NamedRun(Params):

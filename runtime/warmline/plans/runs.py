@@ -17,7 +17,7 @@ from warmline.caller import Caller
 from warmline.config.settings import Settings
 from warmline.dispatch.dispatcher import Dispatcher
 from warmline.effort import Tasks, aside
-from warmline.errors import Conflict, Denied, NotFound, Unavailable, WarmlineError
+from warmline.errors import Conflict, Denied, NotFound, OutcomeUnknown, Unavailable, WarmlineError
 from warmline.plans import following, records
 from warmline.plans.admission import admit
 from warmline.plans.journal import Journal
@@ -106,6 +106,16 @@ class Runs:
             if wait or lost:
                 return await self.report(await self.find(run.caller, run.id), 0, with_values=with_values)
         return await aside(len(run.nodes) > 1000, run.report, values=with_values)
+
+    async def report_started(self, found: Runner | Run, wait: float) -> Object:
+        """As `report`, for the run's starter, who would take `Unavailable` to mean that nothing was sent."""
+        try:
+            return await self.report(found, wait)
+        except Unavailable as error:
+            run_id = _run_of(found).id
+            raise OutcomeUnknown(
+                f"Run '{run_id}' has started, but cannot be followed. {error.message}", run=run_id
+            ) from None
 
     async def cancel(self, caller: Caller, run_id: str) -> Object:
         """Stop the run, wherever it is driven, and give its report once it has ended."""
