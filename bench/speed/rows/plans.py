@@ -8,6 +8,7 @@ from bench.speed.lines import Target, compare
 from bench.speed.measure import best, check, payload, timing
 from bench.speed.processes import daemon, tool_server
 
+_SAMPLED_ONCE = ("DBOS fan-out", "")
 _dice = random.Random(0)
 SLEEPS = [[_dice.randint(5, 100) for _ in range(6)] for _ in range(8)]
 """Milliseconds, for each step of each chain."""
@@ -35,7 +36,11 @@ async def plans(bench):
             works = await stack.enter_async_context(graphs.works(bench.folder, length, width, SLEEPS))
             works |= stack.enter_context(workflows.works(bench.folder, length, width))
             contenders |= {name: timing(work) for name, work in works.items()}
+        # It has no target, and in the rounds it would take as long as all the others together.
+        slowest = contenders.pop(_SAMPLED_ONCE, None)
         figures = await bench.interleave(contenders)
+        if slowest:
+            figures[_SAMPLED_ONCE] = await slowest()
     return _lines(figures, length, width)
 
 
