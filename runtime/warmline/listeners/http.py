@@ -7,6 +7,7 @@ import ssl
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from ipaddress import ip_address
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import structlog
@@ -21,7 +22,9 @@ from warmline.errors import Denied, InvalidRequest, NotFound, Unavailable, Warml
 from warmline.listeners.gateway import Gateway
 from warmline.listeners.http_rpc import RpcEndpoint, refusal
 from warmline.listeners.mcp_http import McpEndpoint
-from warmline.listeners.metrics import CONTENT_TYPE, Metrics
+
+if TYPE_CHECKING:
+    from warmline.listeners.metrics import Metrics
 
 _FAREWELL = 2.0
 
@@ -34,7 +37,7 @@ class HttpListener:
         self._desk = desk
         self._settings = settings
         self._gateway = gateway
-        self._metrics = Metrics(desk)
+        self._metrics: Metrics | None = None
         self._rpc = RpcEndpoint(desk)
         self._mcp = McpEndpoint(gateway)
         # Its reports of clients' malformed requests would let anyone fill the log.
@@ -108,6 +111,9 @@ class HttpListener:
     async def _serve_metrics(self, request: web.BaseRequest, caller: Caller) -> web.StreamResponse:
         if not caller.admin:
             return refusal(403, Denied("Metrics are only for admin tokens."))
+        from warmline.listeners.metrics import CONTENT_TYPE, Metrics
+
+        self._metrics = self._metrics or Metrics(self._desk)
         return web.Response(body=self._metrics.render(), headers={"Content-Type": CONTENT_TYPE})
 
     async def _authenticate(self, authorization: str) -> Caller:
