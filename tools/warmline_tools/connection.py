@@ -34,7 +34,9 @@ class Connection(McpServer):
         self, name: str, tools: Mapping[str, Tool], threads: Threads, admit: Admit, limit: int
     ) -> None:
         methods = {"tools/list": self._list, "tools/call": self._call}
-        super().__init__({"name": name, "version": __version__}, {"tools": {"listChanged": True}}, methods)
+        super().__init__(
+            {"name": name, "version": __version__}, {"tools": {"listChanged": True}}, methods.get
+        )
         self.wire = ServerWire(self.peer, admit, limit=limit, depth=DEPTH + _ENVELOPE)
         self._tools = tools
         self._threads = threads

@@ -52,8 +52,8 @@ class Multiplexed(Handler):
         await self.loop.create_unix_connection(lambda: self._wire, sock=link)
 
     def alive(self) -> bool:
-        """Asks the kernel: the loop may not have seen the hang-up yet, and a write would be left in doubt."""
-        return not (self._peer.closed.done() or self._hangup.poll(0))
+        """When idle it asks the kernel: the loop may have missed a hang-up, leaving a write in doubt."""
+        return not (self._peer.closed.done() or (self._peer.is_quiet and self._hangup.poll(0)))
 
     async def close(self) -> None:
         self._peer.close()

@@ -61,9 +61,11 @@ class Gateway:
 
     def open(self, guest: Guest) -> McpServer:
         """A server for one client, or for one of its requests. Attach a channel to its `peer`."""
-        methods = {
-            name: partial(self._desk.attend, name, serve, guest) for name, serve in self._methods.items()
-        }
+
+        def methods(name: str) -> Callable[[Request], Json] | None:
+            serve = self._methods.get(name)
+            return partial(self._desk.attend, name, serve, guest) if serve else None
+
         return McpServer(_INFO, _CAPABILITIES, methods, _SEARCH_FIRST if self._searches(guest) else None)
 
     def follow(self, guest: Guest, server: McpServer) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from warmline.dispatch.registry import Registry
 from warmline.dispatch.source import Source
@@ -22,6 +22,7 @@ from warmline.values import Object
 MAX_WATCHED = 1000
 """Resources that one client may subscribe to."""
 
+_NOTHING = nullcontext()
 _LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
 
@@ -60,16 +61,16 @@ class Notices:
         guest.log_level = level
         return {}
 
-    @contextmanager
-    def relaying_log(self, guest: Guest, request: Request, tool_name: str) -> Iterator[None]:
+    def relaying_log(self, guest: Guest, request: Request, tool_name: str) -> AbstractContextManager[None]:
         """Pass on what the tool's server logs while this call is the only one that it has.
 
         Even then a message may be a late word about another's call, so only an administrator gets them.
         """
         level = request.meta.get(protocol.LOG_LEVEL) if request.stateless else guest.log_level
-        if level not in _LEVELS or not guest.caller.admin:
-            yield
-            return
+        return self._relay(request, level, tool_name) if level in _LEVELS and guest.caller.admin else _NOTHING
+
+    @contextmanager
+    def _relay(self, request: Request, level: object, tool_name: str) -> Iterator[None]:
         wanted = _LEVELS[_LEVELS.index(level) :]
         server, _ = self._registry.lane(tool_name)
 

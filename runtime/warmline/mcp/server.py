@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from types import CoroutineType
@@ -41,7 +41,7 @@ class Request:
 
 
 class McpServer(Handler):
-    """Serves the handshake, discovery, ping, cancellation and subscriptions; `methods` serve the rest.
+    """Serves the handshake, discovery, ping, cancellation and subscriptions; `methods` finds the rest.
 
     A method returns its result, or a coroutine that does, in the shape of the handshake era.
     """
@@ -52,7 +52,7 @@ class McpServer(Handler):
         self,
         info: Object,
         capabilities: Object,
-        methods: Mapping[str, Callable[[Request], Json]],
+        methods: Callable[[str], Callable[[Request], Json] | None],
         instructions: str | None = None,
     ) -> None:
         self.peer = Peer(self)
@@ -111,7 +111,7 @@ class McpServer(Handler):
         return {"protocolVersion": version, "serverInfo": self._info, **self._offer}
 
     def _serve(self, method: str, request: Request) -> Json:
-        serve = self._methods.get(method)
+        serve = self._methods(method)
         if serve is None:
             raise _no_method(method)
         return serve(request)
@@ -144,7 +144,7 @@ class McpServer(Handler):
         if not isinstance(asked, dict):
             raise RemoteError.of(protocol.INVALID_PARAMS, "'notifications' must be an object.")
         granted: Object = {flag: True for flag in protocol.LIST_CHANGES.values() if asked.get(flag)}
-        if isinstance(asked.get(_URIS), list) and "resources/subscribe" in self._methods:
+        if isinstance(asked.get(_URIS), list) and self._methods("resources/subscribe"):
             granted[_URIS] = [uri for uri in asked[_URIS] if await self._grants("resources/subscribe", uri)]
         acknowledgement = {"notifications": granted, "_meta": {protocol.SUBSCRIPTION: request_id}}
         self.peer.notify("notifications/subscriptions/acknowledged", acknowledgement)
