@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import ClassVar, Protocol, TypeAlias
+
+from msgspec import Struct
 
 from warmline.errors import BadReference, did_you_mean
 from warmline.paths import Path
@@ -30,18 +31,16 @@ class Scope(Protocol):
         """The source's value after the reference's path. Raises `Absent`."""
 
 
-@dataclass(frozen=True, slots=True)
-class Constant:
+class Constant(Struct, frozen=True):
     value: Json
-    may_be_slow = False
+    may_be_slow: ClassVar[bool] = False
     """In each kind of template: whether the time that it takes grows with the values that it reads."""
 
     def resolve(self, scope: Scope) -> Json:
         return self.value
 
 
-@dataclass(frozen=True, slots=True)
-class Reference:
+class Reference(Struct, frozen=True):
     source: str
     stored: bool
     """The source is a handle, not a step or a reserved name."""
@@ -63,8 +62,7 @@ class Reference:
         return self.default.resolve(scope) if value is None and self.default else value
 
 
-@dataclass(frozen=True, slots=True)
-class Sequence:
+class Sequence(Struct, frozen=True):
     parts: tuple[Template, ...]
     joined: bool
 
@@ -77,8 +75,7 @@ class Sequence:
         return "".join(map(as_text, parts)) if self.joined else parts
 
 
-@dataclass(frozen=True, slots=True)
-class Mapping:
+class Mapping(Struct, frozen=True):
     fields: dict[str, Template]
     may_be_slow: bool
 

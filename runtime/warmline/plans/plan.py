@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, Literal
 
-from msgspec import UNSET, UnsetType, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from warmline import references
 from warmline.config.binding import Problems, bind
@@ -45,8 +45,7 @@ class _StepText(Section, frozen=True, kw_only=True):
     description: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
+class Step(Struct, frozen=True):
     id: str
     tool: str
     args: Template
@@ -153,14 +152,14 @@ def _parse_step(name: str, body: Json, names: Object, findings: Findings) -> Ste
         waits_for += _sources(undo, {*local, "args", "result"}, names, findings)
     for index, other in enumerate(text.after):
         waits_for += _known(other, (*at, "after", index), names, findings)
-    direct = (r for t in (for_each, when, args) for r in references.references(t, fallbacks=False))
+    direct = (r for t in (for_each, when, args) if t for r in references.references(t, fallbacks=False))
     return Step(
         id=name,
         tool=text.tool,
         args=args,
         for_each=for_each,
         when=when,
-        when_per_item=any(r.source == "item" for r in references.references(when)),
+        when_per_item=when is not None and any(r.source == "item" for r in references.references(when)),
         timeout=text.timeout,
         retry=text.retry,
         undo=text.undo,
@@ -188,7 +187,7 @@ def _template(value: Json, at: Location, findings: Findings) -> Template | None:
 def _sources(template: Template | None, reserved: Any, names: Object, findings: Findings) -> list[str]:
     """The steps that a template reads."""
     found = []
-    for reference in references.references(template):
+    for reference in references.references(template) if template else ():
         if reference.stored:
             needed = findings.handles.get(reference.source) or reference.default is None
             findings.handles[reference.source] = needed
@@ -212,6 +211,9 @@ def _known(name: str, at: Location, names: Object, findings: Findings) -> list[s
 
 
 def _find_cycles(steps: dict[str, Step], findings: Findings) -> None:
+    place = {name: at for at, name in enumerate(steps)}
+    if all(place.get(other, -1) < at for at, step in enumerate(steps.values()) for other in step.waits_for):
+        return  # Each step follows all that it waits for, as in most plans.
     graph = {name: step.waits_for for name, step in steps.items()}
     for _ in range(_HINTED):
         try:
