@@ -40,6 +40,8 @@ def attempts(handle, assembly):
     return own, {
         "hello": [({"namespace": "other"}, "denied"), ({"token": "wrong"}, "denied")],
         "status": [({}, None)],
+        "namespaces.list": [({}, None)],
+        "dashboard.open": [({}, "denied")],
         "reload": [({}, "denied")],
         "mcp.attach": [({"namespace": "other"}, "denied")],
         "servers.add": [({"name": "x", "server": {"command": "true"}}, "denied")],

@@ -14,8 +14,14 @@ from warmline.config.load import parse_server
 from warmline.dispatch.tool import legal_name
 from warmline.errors import NotFound, did_you_mean
 from warmline.handoff.records import read_ticket
+from warmline.memory.records import KIND as MEMORY
+from warmline.plans.run import KIND as RUN
+from warmline.sessions.identity import KIND as SESSION
+from warmline.sessions.state import KIND as STATE
 from warmline.values import Json, Object, matches
 from warmline.version import __version__
+
+_RECENT = 1000
 
 
 class Hello(Params):
@@ -66,6 +72,20 @@ def status(client: Client, params: Params) -> Object:
         "memo": services.dispatcher.memo.statistics(),
         "durability": durability if admin else {"store": durability["store"]},
     } | {key: value for key, value in details.items() if value}
+
+
+async def list_namespaces(client: Client, params: Params) -> Object:
+    """The caller's namespace and, if it may choose, those with recent runs, sessions, state or memory."""
+    found = {client.caller.namespace}
+    for kind in () if client.caller.confined else (RUN, SESSION, STATE, MEMORY):
+        entries = await client.services.store.partitions(kind, limit=_RECENT)
+        found.update(entry.partition.namespace for entry in entries)
+    return {"namespaces": sorted(found)}
+
+
+async def open_dashboard(client: Client, params: Params) -> Object:
+    """The [dashboard](dashboard.md)'s address, and a code that signs one browser in within two minutes."""
+    return await client.services.open_dashboard()
 
 
 class Attach(Params):

@@ -11,7 +11,7 @@ from warmline.api.memory_tools import RECALL
 from warmline.api.method import Client, Limit, Name, Offset, Params, Query
 from warmline.api.sessions import NamedSession
 from warmline.context.assembler import Order
-from warmline.errors import Denied
+from warmline.errors import Denied, InvalidRequest, NotFound
 from warmline.sessions.message import Format
 from warmline.values import Object
 
@@ -46,20 +46,38 @@ async def assemble(client: Client, params: Assemble) -> Object:
 
 
 class GetAssembly(Params):
-    assembly: Name
+    assembly: Name | None = None
+    session: Name | None = None
 
 
 async def get_assembly(client: Client, params: GetAssembly) -> Object:
-    """What the model saw, transient text too, beside the state as it then stood."""
-    session, recipe, pieces = await client.services.context.assembler.get(client.caller, params.assembly)
+    """What the model saw, transient text too, beside the state as it then stood.
+
+    With `session` alone, that session's last assembly.
+    """
+    assembly = params.assembly or await _last_assembly(client, params.session)
+    session, recipe, pieces = await client.services.context.assembler.get(client.caller, assembly)
+    if params.session not in (None, session.partition.name):
+        raise NotFound(f"The assembly {assembly} is of the session '{session.partition.name}'.")
     return await asyncio.to_thread(recipe.cook, pieces) | {
-        "assembly": params.assembly,
+        "assembly": assembly,
         "session": session.partition.name,
         "at": recipe.at,
         "format": recipe.format,
         "transient": [line.text for line in recipe.lines if line.lifetime == "call"],
         "state": recipe.state,
     }
+
+
+async def _last_assembly(client: Client, name: str | None) -> str:
+    if name is None:
+        raise InvalidRequest("context.get needs `assembly`, or `session` for that session's last.")
+    session = await client.services.sessions.require(client.caller, name)
+    if last := await client.services.context.assemblies.last(session):
+        return last
+    raise NotFound(
+        f"Session '{name}' has no assembly on record. `context.assemble` makes one.", unassembled=True
+    )
 
 
 class Explain(NamedSession):

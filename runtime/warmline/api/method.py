@@ -37,7 +37,8 @@ from warmline.values import Json, Object
 Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=256)]
 Query: TypeAlias = Annotated[str, Meta(max_length=10_000)]
 Offset: TypeAlias = Annotated[int, Meta(ge=0)]
-Limit: TypeAlias = Annotated[int, Meta(ge=1)]
+# Budgets and windows are multiplied by shares, so they must fit a float.
+Limit: TypeAlias = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 Duration: TypeAlias = float | str
 Wait: TypeAlias = bool | float | str
 
@@ -80,6 +81,7 @@ class Services:
     opening: Opening
     handoffs: Handoffs
     reload: Callable[[], Awaitable[Object]]
+    open_dashboard: Callable[[], Awaitable[Object]]
     instance: str
     started: float
     url: str | None = None

@@ -8,7 +8,7 @@ from msgspec import field
 
 from warmline.api.method import Client, Limit, Name, Offset, Params, Wait, seconds_to_wait
 from warmline.plans.revision import Verdict
-from warmline.plans.run import KIND, RunStatus
+from warmline.plans.run import KIND, Run, RunStatus
 from warmline.results.view import View
 from warmline.store.base import Partition
 from warmline.values import Object
@@ -38,13 +38,21 @@ class NamedRun(Params):
 class GetRun(NamedRun):
     wait: Wait = False
     values: bool = False
+    graph: bool = False
     max_tokens: Limit | None = None
 
 
 async def get_run(client: Client, params: GetRun) -> Object:
-    """A run's report. `values` adds each step's value. `max_tokens` bounds the output, and each value."""
+    """A run's report. `values` adds each step's value. `max_tokens` bounds the output, and each value.
+
+    `graph` adds `graph: {ID: [ID]}`, the steps that each step waits for.
+    """
     wait, runs = seconds_to_wait(params.wait), client.services.runs
-    report = await runs.report(await runs.find(client.caller, params.run), wait, with_values=params.values)
+    found = await runs.find(client.caller, params.run)
+    report = await runs.report(found, wait, with_values=params.values)
+    if params.graph:
+        plan = (found if isinstance(found, Run) else found.run).plan
+        report["graph"] = {name: step.waits_for for name, step in plan.steps.items()}
     return await _bound(client, report, params.max_tokens)
 
 

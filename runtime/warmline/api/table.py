@@ -27,6 +27,8 @@ METHODS: dict[str, Method[Any]] = {
         "memo: {hits, misses, size, entries}, durability}",
     ),
     "reload": Method(Params, admin.reload, "{added, changed, removed}", Access.ADMIN),
+    "namespaces.list": Method(Params, admin.list_namespaces, "{namespaces}"),
+    "dashboard.open": Method(Params, admin.open_dashboard, "{url, code}", Access.OWNER),
     "mcp.attach": Method(admin.Attach, admin.attach_mcp, "{}", Access.OWNER),
     "servers.add": Method(admin.AddServer, admin.add_server, _SERVER, Access.OWNER),
     "servers.remove": Method(admin.RemoveServer, admin.remove_server, "{}", Access.OWNER),

@@ -40,6 +40,7 @@ COMMANDS = {
     "export": "transfer",
     "restore": "transfer",
     "mcp": "mcp",
+    "ui": "ui",
 }
 
 

@@ -94,7 +94,7 @@ def show(scope: Scope, name: str, seen: bool, assembly: str | None, full: bool) 
 def _show_history(client: Client, scope: Scope, name: str, full: bool) -> None:
     history = client.session(name).history()
     if not history.messages:
-        _assembly_of(client, name, None)
+        _require(client, name)
     if scope.as_json:
         output.data({"messages": history.messages} | given(left_out=history.left_out or None))
         return
@@ -107,20 +107,20 @@ def _show_history(client: Client, scope: Scope, name: str, full: bool) -> None:
 
 
 def _show_seen(client: Client, scope: Scope, name: str, assembly: str | None) -> None:
-    assembly = _assembly_of(client, name, assembly)
-    if assembly is None:
-        raise NotFound(f"Session '{name}' has no assembly on record: none was made, or the last has expired.")
-    seen = client.request("context.get", {"assembly": assembly})
+    seen = client.request("context.get", given(session=name, assembly=assembly))
     if scope.as_json:
         output.data(seen)
     else:
         transcript.show_assembly(seen)
 
 
-def _assembly_of(client: Client, name: str, assembly: str | None) -> str | None:
-    """That assembly or the last. Raises `NotFound` if there is no such session, or it is another's."""
-    # Any explanation names its assembly, and the search for so common a text ends at once.
-    return client.session(name).explain("e", assembly=assembly).assembly
+def _require(client: Client, name: str) -> None:
+    """Raises `NotFound` if there is no such session, which an empty history does not tell."""
+    try:
+        client.request("context.get", {"session": name})
+    except NotFound as error:
+        if not error.data.get("unassembled"):
+            raise
 
 
 @sessions.command()

@@ -15,7 +15,7 @@ from warmline.api.method import Services
 from warmline.api.own_tools import SERVER, own_tools
 from warmline.api.tokens import Tokens
 from warmline.config.load import load
-from warmline.config.settings import Config, Settings
+from warmline.config.settings import Config, Http, Settings
 from warmline.context.parts import Context
 from warmline.daemon import upkeep
 from warmline.daemon.log import Log
@@ -96,6 +96,7 @@ class Daemon:
             finder=Finder(self._registry, embedder),
             tokens=Tokens(),
             reload=self.reload,
+            open_dashboard=self.open_dashboard,
             instance=instance,
             started=time.time(),
         )
@@ -103,6 +104,8 @@ class Daemon:
         self._gateway = Gateway(self._desk)
         self._listener = UnixListener(self._desk, self._gateway, settings.socket)
         self._http: HttpListener | None = None
+        self._dashboard: HttpListener | None = None
+        self._opening_dashboard = asyncio.Lock()
         for tool in own_tools(self._services):
             self._registry.register(tool)
         self._reloading = asyncio.Lock()
@@ -118,10 +121,7 @@ class Daemon:
         self._apply(config)
         await upkeep.recover(self._services)
         if config.settings.http:
-            from warmline.listeners.http import HttpListener
-
-            self._http = HttpListener(self._desk, self._gateway, config.settings.http)
-            await self._http.start()
+            self._http = await self._listen(config.settings.http)
             self._services.url = self._http.url
         await self._listener.start()
         self._chores.spawn(upkeep.keep_up(self._services))
@@ -144,6 +144,14 @@ class Daemon:
             changes = self._apply(config)
             _log.info("reloaded", **changes)
             return changes
+
+    async def open_dashboard(self) -> Object:
+        """An address and a one-time code. Opens a loopback listener if the config gives none."""
+        async with self._opening_dashboard:
+            listener = self._http if self._http and self._http.is_local else self._dashboard
+            if listener is None:
+                listener = self._dashboard = await self._listen(_for_dashboard(self._settings()))
+        return {"url": listener.url, "code": listener.passes.invite(time.time())}
 
     def reload_soon(self) -> None:
         self._chores.spawn(self._reload_or_log())
@@ -168,8 +176,8 @@ class Daemon:
         await self._services.state.close()
         await self._chores.wait()
         await self._listener.close()
-        if self._http:
-            await self._http.close()
+        for listener in filter(None, (self._http, self._dashboard)):
+            await listener.close()
         await self._services.finder.close()
         await self._services.memory.close()
         await self._services.embedder.close()
@@ -177,6 +185,13 @@ class Daemon:
         if tracing.active:
             await asyncio.to_thread(tracing.active.close)
         _log.info("stopped")
+
+    async def _listen(self, settings: Http) -> HttpListener:
+        from warmline.listeners.http import HttpListener
+
+        listener = HttpListener(self._desk, self._gateway, settings)
+        await listener.start()
+        return listener
 
     def _settings(self) -> Settings:
         return self._services.config.settings
@@ -186,6 +201,8 @@ class Daemon:
         services.secrets.add(services.tokens.configure(settings.http, settings.state_dir))
         if self._http and settings.http:
             self._http.reconfigure(settings.http)
+        if self._dashboard:
+            self._dashboard.reconfigure(_for_dashboard(settings))
         if services.config.settings.gateway != settings.gateway:
             self._registry.announce(SERVER, "notifications/tools/list_changed", {})
         services.config = config
@@ -210,6 +227,11 @@ class Daemon:
             await self.reload()
         except WarmlineError as error:
             _log.error("reload refused; nothing changed", error=error.message)
+
+
+def _for_dashboard(settings: Settings) -> Http:
+    """It names the config's tokens so that a reload which withdraws one ends its connections here too."""
+    return Http(listen="127.0.0.1:0", tokens=settings.http.tokens if settings.http else None)
 
 
 def _setting(config: Config, key: tuple[str, ...]) -> object:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import ssl
+import time
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from ipaddress import ip_address
@@ -19,6 +20,8 @@ from warmline.caller import Caller
 from warmline.config.listening import address, is_loopback
 from warmline.config.settings import Http, Tls
 from warmline.errors import Denied, InvalidRequest, NotFound, Unavailable, WarmlineError
+from warmline.listeners.dashboard import route as dashboard
+from warmline.listeners.dashboard.passes import Passes
 from warmline.listeners.gateway import Gateway
 from warmline.listeners.http_rpc import RpcEndpoint, refusal
 from warmline.listeners.mcp_http import McpEndpoint
@@ -34,6 +37,7 @@ _log = structlog.get_logger()
 class HttpListener:
     def __init__(self, desk: Desk, gateway: Gateway, settings: Http) -> None:
         self.url = ""
+        self.passes = Passes()
         self._desk = desk
         self._settings = settings
         self._gateway = gateway
@@ -66,6 +70,11 @@ class HttpListener:
         if not (settings.tls or is_loopback(host)):
             _log.warning("tokens cross the network unencrypted; set http.tls or put a TLS proxy in front")
 
+    @property
+    def is_local(self) -> bool:
+        """Whether a browser on this machine can use `url`, with no certificate to match."""
+        return not self._settings.tls and is_loopback(urlsplit(self.url).hostname or "")
+
     def reconfigure(self, settings: Http) -> None:
         """If the tokens have changed, open connections end, so that none keeps a grant that was withdrawn."""
         before, self._settings = self._settings, settings
@@ -89,8 +98,10 @@ class HttpListener:
             return web.json_response(
                 {"status": "stopping" if stopping else "ok"}, status=503 if stopping else 200
             )
+        if dashboard.serves(path):
+            return await dashboard.answer(request, self.passes, self._settings.auth)
         try:
-            caller = await self._authenticate(headers.get("Authorization", ""))
+            caller = await self._authenticate(headers.get("Authorization", ""), path)
         except Denied as error:
             return refusal(401, error, {"WWW-Authenticate": 'Bearer realm="warmline"'})
         except Unavailable as error:
@@ -105,7 +116,7 @@ class HttpListener:
         if route := self._routes.get(path):
             return await route(request, caller)
         return refusal(
-            404, NotFound("Nothing is served here. The paths are /rpc, /ws, /mcp, /metrics and /healthz.")
+            404, NotFound("Nothing is served here. The paths are /, /rpc, /ws, /mcp, /metrics and /healthz.")
         )
 
     async def _serve_metrics(self, request: web.BaseRequest, caller: Caller) -> web.StreamResponse:
@@ -116,12 +127,14 @@ class HttpListener:
         self._metrics = self._metrics or Metrics(self._desk)
         return web.Response(body=self._metrics.render(), headers={"Content-Type": CONTENT_TYPE})
 
-    async def _authenticate(self, authorization: str) -> Caller:
+    async def _authenticate(self, authorization: str, path: str) -> Caller:
         scheme, _, token = authorization.partition(" ")
         if self._settings.auth == "none":
             return await self._desk.services.handoffs.admit(token.strip()) or ADMIN
         if scheme.lower() != "bearer":
             raise Denied("Send `Authorization: Bearer TOKEN`, with one of http.tokens or state_dir/token.")
+        if path == "/rpc" and self.passes.admits(token, time.time()):
+            return ADMIN
         return await self._desk.services.identify(token.strip())
 
 

@@ -1,0 +1,107 @@
+// Steps in columns by depth. A crowded column folds, and a deep plan is paged.
+
+import { h, svg } from "./dom.js";
+import { clip, count, duration, elapsed, number } from "./format.js";
+import { card, pager, tone } from "./parts.js";
+import { urgency } from "./steps.js";
+
+const [WIDTH, HEIGHT, ACROSS, DOWN, MARGIN] = [164, 48, 208, 60, 16];
+const [COLUMNS, ROWS] = [30, 8];
+
+export function graph(steps, view, change) {
+  const all = [];
+  for (const step of steps.values()) (all[step.depth] ??= []).push(step);
+  const columns = all.slice(view.column, view.column + COLUMNS);
+  const rows = Math.min(Math.max(1, ...columns.map((column) => column.length)), ROWS);
+  const places = new Map();
+  const boxes = columns.flatMap((column, at) => place(column, at, rows, places));
+  const size = {
+    width: (columns.length - 1) * ACROSS + WIDTH + 2 * MARGIN,
+    height: (rows - 1) * DOWN + HEIGHT + 2 * MARGIN,
+  };
+  const nodes = boxes.map((box) => (box.step ? node(box, view, change) : fold(box)));
+  return card(
+    "Graph",
+    [
+      h("span.key.critical", "critical path"),
+      pager("Levels", view.column, COLUMNS, all.length, (column) => change({ column })),
+    ],
+    h("div.scroll.canvas", svg("svg", size, edges(columns.flat(), places), nodes)),
+  );
+}
+
+/** The column's boxes. Each step goes near those that it waits for, so that few edges cross. */
+function place(column, at, rows, places) {
+  const ranked = column.toSorted((a, b) => urgency(a) - urgency(b));
+  const folded = column.length > ROWS ? ranked.splice(ROWS - 1) : [];
+  const pull = (step) =>
+    step.after.reduce((y, id) => y + (places.get(id)?.y ?? 0), 0) / (step.after.length || 1);
+  const kept = new Set(ranked);
+  const shown = column.filter((step) => kept.has(step)).sort((a, b) => pull(a) - pull(b));
+  const boxes = [...shown.map((step) => ({ step })), ...(folded.length ? [{ folded }] : [])];
+  boxes.forEach((box, row) => {
+    Object.assign(box, { x: MARGIN + at * ACROSS, y: MARGIN + (row + (rows - boxes.length) / 2) * DOWN });
+    for (const step of box.folded ?? [box.step]) places.set(step.id, box);
+  });
+  return boxes;
+}
+
+function edges(steps, places) {
+  const curves = new Map();
+  for (const step of steps) {
+    for (const id of step.after.filter((each) => places.has(each))) {
+      const [from, to] = [places.get(id), places.get(step.id)];
+      const [x, y, end, bend] = [
+        from.x + WIDTH,
+        from.y + HEIGHT / 2,
+        to.y + HEIGHT / 2,
+        (ACROSS - WIDTH) / 2,
+      ];
+      const curve = `M${x} ${y}H${to.x - 2 * bend}c${bend} 0 ${bend} ${end - y} ${2 * bend} ${end - y}`;
+      const critical = curves.get(curve)?.critical || step.heldBy?.id === id;
+      // An edge that skips a level passes behind other steps, and must not seem to be theirs.
+      curves.set(curve, { critical, far: to.x - from.x > ACROSS });
+    }
+  }
+  const criticalLast = [...curves].sort((a, b) => a[1].critical - b[1].critical);
+  return criticalLast.map(([d, { critical, far }]) =>
+    svg(far ? "path.edge.far" : "path.edge", { d, class: critical && "critical" }),
+  );
+}
+
+function node({ step, x, y }, view, change) {
+  const onclick = () => change({ step: step.id });
+  const onkeydown = (event) => ["Enter", " "].includes(event.key) && (event.preventDefault(), onclick());
+  const outcome =
+    step.status !== "succeeded" ? step.status : step.cached ? "cached" : duration(elapsed(step));
+  const label = `${step.id}, ${step.status}${step.critical ? ", on the critical path" : ""}`;
+  const button = {
+    role: "button",
+    tabindex: 0,
+    "aria-label": label,
+    "aria-pressed": String(view.step === step.id),
+  };
+  return svg(
+    "g.node",
+    {
+      ...button,
+      class: `${tone(step.status)}${step.critical ? " critical" : ""}`,
+      transform: `translate(${x} ${y})`,
+      onclick,
+      onkeydown,
+    },
+    svg("title", `${step.id}: ${step.tool}`),
+    svg("rect", { width: WIDTH, height: HEIGHT, rx: 8 }),
+    svg("circle", { cx: 15, cy: 17, r: 4 }),
+    svg("text.name", { x: 26, y: 21 }, clip(step.id, 17)),
+    svg("text", { x: 26, y: 37 }, step.items ? `${count(step.items.length, "item")} · ${outcome}` : outcome),
+  );
+}
+
+const fold = ({ folded, x, y }) =>
+  svg(
+    "g.node.fold",
+    { transform: `translate(${x} ${y})` },
+    svg("rect", { width: WIDTH, height: HEIGHT, rx: 8 }),
+    svg("text", { x: 26, y: 28 }, `${number(folded.length)} more steps`),
+  );

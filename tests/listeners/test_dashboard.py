@@ -1,0 +1,179 @@
+"""The dashboard, in real Chromium, against a real daemon."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.harness import missing, until
+from tests.web import Bearer
+from warmline.errors import Denied
+from warmline.listeners.dashboard.passes import CODE_LIFE, PASS_LIFE, Passes
+
+MARKUP = "<img src=x onerror=document.title=1><b>bold</b>"
+
+expect.set_options(timeout=20_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or missing("chromium")
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=program)
+        yield launched
+        launched.close()
+
+
+@pytest.fixture
+def complaints():
+    """What the console reported. A test that expects some must clear them."""
+    found = []
+    yield found
+    assert found == []
+
+
+@pytest.fixture
+def page(browser, complaints):
+    opened = browser.new_page()
+    opened.on("console", lambda message: complaints.append(message.text))
+    opened.on("pageerror", lambda error: complaints.append(str(error)))
+    yield opened
+    assert opened.context.cookies() == []
+    opened.close()
+
+
+def address(line, where="/?"):
+    return "{url}/#{where}code={code}".format(where=where, **line.ask("dashboard.open"))
+
+
+def go(page, name):
+    page.get_by_role("navigation", name="Pages").get_by_role("link", name=name).press("Enter")
+
+
+def echo(value=1, **more):
+    return {"tool": "shop__echo", "args": {"value": value}, **more}
+
+
+def test_ui_signs_a_browser_in_once_with_no_http_in_the_config(daemon, shop, page, complaints):
+    served = daemon({"servers": {"shop": shop.server(), "gone": {"command": "no-such-program"}}})
+    line = served.start()
+    command = [sys.executable, "-m", "warmline", "ui", "-c", served.config]
+    printed = subprocess.run(command, env=os.environ | {"BROWSER": "echo"}, capture_output=True, check=True)
+    url, opened = printed.stdout.decode().split()
+    assert opened == url
+
+    policy = page.goto(url).headers["content-security-policy"]
+    assert policy.startswith("default-src 'none'")
+    expect(page.get_by_role("row").filter(has_text="shop")).to_contain_text("ready")
+    expect(page.get_by_role("row").filter(has_text="gone")).to_contain_text("no-such-program")
+    assert "code" not in page.url
+    for _ in range(4):
+        line.value("shop__square", n=2)
+    go(page, "Tools")
+    expect(page.get_by_role("row").filter(has_text="shop__square")).to_contain_text("75%")
+    for name, words in {"Runs": "No runs", "Sessions": "No sessions", "Memory": "No facts"}.items():
+        go(page, name)
+        expect(page.get_by_role("main")).to_contain_text(words)
+    assert complaints == []
+
+    token = page.evaluate("sessionStorage.getItem('warmline.token')")
+    base, code = url.split("/#/?code=")
+    assert Bearer(base, token).kind("dashboard.open") == "denied"
+    assert not any(secret in json.dumps(served.log()) for secret in (token, code))
+    page.evaluate("sessionStorage.clear()")
+    page.goto(url)
+    expect(page.get_by_role("alert")).to_contain_text("used already")
+    complaints.clear()
+
+
+def test_runs_are_followed_live_with_their_critical_path_whatever_their_size(wl, shop, page):
+    steps = {
+        "first": echo(list(range(40))),
+        "slow": {"tool": "shop__echo", "args": {"gate": "gate"}, "after": ["first"]},
+        MARKUP: echo({"$from": "item"}, for_each={"$from": "first"}),
+        "last": echo(MARKUP, after=["slow", MARKUP]),
+    }
+    assert "graph" not in wl.run({"steps": steps}, run="small", wait=False)
+    page.goto(address(wl, "/runs?"))
+    expect(page.get_by_role("button", name="slow, running")).to_be_visible()
+    until(lambda: wl.ask("runs.get", run="small")["steps"][MARKUP]["status"] == "succeeded")
+    shop.open("gate")
+    expect(page.get_by_role("button", name="last, succeeded")).to_be_visible()
+    expect(page.locator(".node.critical .name")).to_have_text(["first", "slow", "last"])
+    expect(page.locator(".lane.critical .label")).to_have_text(["first", "slow", "last"])
+    expect(page.locator(".edge")).to_have_count(4)
+    page.get_by_role("button", name=f"{MARKUP}, succeeded").press("Enter")
+    expect(page.locator(".lane.item")).to_have_count(12)
+    expect(page.locator("main img")).to_have_count(0)
+
+    wide = {f"wide{n}": echo() for n in range(300)}
+    deep = {f"deep{n}": echo(after=[f"deep{n - 1}" if n else "wide0"]) for n in range(100)}
+    wl.run({"steps": wide | deep}, run="huge")
+    page.get_by_role("link", name="huge").click()
+    graph = page.get_by_role("region", name="Graph")
+    expect(graph).to_contain_text("293 more steps")
+    expect(page.locator("button.lane")).to_have_count(50)
+    graph.get_by_role("button", name="Next").click()
+    expect(graph.locator(".name").first).to_have_text("deep29")
+
+
+def test_a_session_shows_what_the_model_saw_beside_what_is_stored(daemon, page):
+    served = daemon({})
+    home, line = served.start(), served.connect(namespace="büro")
+    line.ask("sessions.append", session=MARKUP, messages=[{"role": "user", "content": MARKUP}])
+    assert "no assembly" in line.refused("context.get", session=MARKUP).message
+    line.ask("state.set", session=MARKUP, key="secret", value="kept back", hidden=True)
+    made = line.ask("context.assemble", session=MARKUP, format="bedrock", transient=["only this once"])
+    line.ask("memory.store", items=[{"text": f"Ann likes tea {MARKUP}"}, {"text": "Bo rows"}])
+
+    page.goto(address(home, "/sessions?"))
+    page.get_by_label("Namespace").select_option("büro")
+    seen, stored = (page.get_by_role("region", name=n) for n in ("What the model saw", "What is stored"))
+    expect(seen).to_contain_text("only this once")
+    expect(seen).not_to_contain_text("kept back")
+    expect(stored.locator("pre")).to_have_text([MARKUP])
+    expect(page.get_by_role("region", name="State now")).to_contain_text("kept back")
+    expect(page.locator(".key.prompt b")).to_have_text(str(made["tokens"]["prompt"]))
+    expect(page.locator("main img")).to_have_count(0)
+
+    go(page, "Memory")
+    page.get_by_label("Search memory").fill("tea")
+    page.keyboard.press("Enter")
+    expect(page.locator("article pre")).to_have_text([f"Ann likes tea {MARKUP}"])
+
+
+def test_a_configured_token_shows_only_its_own_and_a_lost_daemon_is_reported(daemon, page, complaints):
+    tokens = [{"token": "acme-token", "namespace": "acme"}]
+    served = daemon({"http": {"listen": "127.0.0.1:0", "tokens": tokens}})
+    line = served.start()
+    line.ask("memory.store", items=[{"text": "in the default namespace"}])
+    url = line.ask("status")["url"]
+    page.goto(url)
+    page.get_by_label("Token").fill("acme-token")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("main")).to_contain_text("Servers are shown to admins")
+    expect(page.get_by_role("option")).to_have_text(["acme"])
+
+    assert address(line).startswith(url)
+    page.goto(address(line, "/memory?"))
+    expect(page.get_by_role("main")).to_contain_text("in the default namespace")
+    assert complaints == []
+    served.stop()
+    expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    page.goto("about:blank")
+    complaints.clear()
+
+
+def test_codes_and_passes_expire():
+    passes = Passes()
+    with pytest.raises(Denied):
+        passes.redeem(passes.invite(0), CODE_LIFE)
+    code = passes.invite(0)
+    assert not passes.admits(code, 0)
+    token = passes.redeem(code, 0)
+    assert passes.admits(token, PASS_LIFE - 1)
+    assert not passes.admits(token, PASS_LIFE)
