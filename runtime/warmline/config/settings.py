@@ -12,7 +12,7 @@ MB = 1024 * 1024
 Effect: TypeAlias = Literal["pure", "read", "idempotent", "write"]
 Duration: TypeAlias = Annotated[float, "duration"]
 Size: TypeAlias = Annotated[int, "size"]
-Count: TypeAlias = Annotated[int, Meta(ge=1)]
+Count: TypeAlias = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 
 
 class Section(Struct, frozen=True, kw_only=True):
