@@ -1,0 +1,201 @@
+"""The examples in the README and the manual are true: they parse, and those that stand alone run."""
+
+import ast
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+from textwrap import dedent
+from typing import NamedTuple
+
+import click
+import pytest
+
+from tests.harness import ROOT, missing
+from warmline import cli
+from warmline.client import process
+from warmline.config.documents import read_document
+from warmline.config.load import load
+from warmline.locate import locate
+from warmline.plans import plan
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+GIT_SERVER = ROOT / ".tools/servers/bin/mcp-server-git"
+FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
+
+
+class Block(NamedTuple):
+    page: str
+    line: int
+    language: str
+    text: str
+
+
+BLOCKS = [
+    Block(page.name, text.count("\n", 0, found.start()) + 1, found[1], dedent(found[2]))
+    for page in PAGES
+    for text in [page.read_text()]
+    for found in FENCE.finditer(text)
+]
+
+
+def each_block(language):
+    blocks = [block for block in BLOCKS if block.language == language]
+    return pytest.mark.parametrize("block", blocks, ids=lambda block: f"{block.page}:{block.line}")
+
+
+def example(page, words):
+    """The first block of the page that holds these words."""
+    return next(block.text for block in BLOCKS if block.page == page and words in block.text)
+
+
+@each_block("yaml")
+def test_yaml_is_a_config_or_a_plan(block, tmp_path, monkeypatch):
+    for name in re.findall(r"\$\{(\w+)", block.text):
+        monkeypatch.setenv(name, f"a-long-enough-value-for-{name}")
+    (path := tmp_path / "example.yaml").write_text(block.text)
+    if "steps" in (value := read_document(path).value):
+        plan.parse(value, 100, findings := plan.Findings())
+        findings.raise_any()
+    else:
+        load(path)
+
+
+@each_block("python")
+def test_python_compiles(block):
+    compile(block.text, block.page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+
+
+@each_block("json")
+def test_json_parses(block):
+    json.loads(block.text)
+
+
+def commands(text):
+    """The words after each `warmline` that starts a command, in a shell block or in backticks."""
+    shell = "\n".join(body for language, body in FENCE.findall(text) if language in ("sh", "console"))
+    lines = re.findall(r"(?:^ *(?:\$ )?|\| )warmline ([^|>\n]*)", shell, re.MULTILINE)
+    lines += re.findall(r"`warmline ([^`]*)`", FENCE.sub("", text))
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def unknown_words(words):
+    command, context = cli._warmline, click.Context(cli._warmline)
+    options = {"-h", "--help", "--version"}
+    for previous, word in zip(["", *words], words, strict=False):
+        if word.startswith("-"):
+            if word.partition("=")[0] not in options:
+                yield word
+        elif isinstance(command, click.Group) and not word.isupper() and not previous.startswith("-"):
+            if (command := command.get_command(context, word)) is None:
+                yield word
+                return
+            options |= {name for param in command.params for name in (*param.opts, *param.secondary_opts)}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_and_options_exist(page):
+    # `warmline backup 1` is the first line of a backup file.
+    lines = [words for words in commands(page.read_text()) if words != ["backup", "1"]]
+
+    assert [words for words in lines if any(unknown_words(words))] == []
+
+
+def test_wrong_command_and_wrong_option_are_noticed():
+    lines = commands("`warmline runs shew`, or\n```sh\ncat x | warmline call t --jsno > y  # --no\n```\n")
+
+    assert [list(unknown_words(words)) for words in lines] == [["--jsno"], ["shew"]]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_into_a_page_name_one_of_its_headings(page):
+    for name, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", FENCE.sub("", page.read_text())):
+        if anchor:
+            path = page.parent / name if name else page
+            headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
+class Reader:
+    """Someone who types the examples into a git repository of their own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        path = os.pathsep.join([str(Path(sys.executable).parent), str(GIT_SERVER.parent), os.environ["PATH"]])
+        self.env = os.environ | {"PATH": path, "HOME": str(folder), "HF_HUB_OFFLINE": "1"}
+        self.write("README.md", "Hello.\n")
+        self.shell("git init -q; git add .; git -c user.name=a -c user.email=a@example.com commit -qm First")
+
+    def write(self, name, text):
+        (self.folder / name).parent.mkdir(exist_ok=True)
+        (self.folder / name).write_text(text)
+
+    def run(self, *command):
+        done = subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def shell(self, text):
+        return self.run("sh", "-ec", text)
+
+    def python(self, *texts):
+        return self.run(sys.executable, "-c", "\n".join(texts))
+
+    def close(self):
+        if (config := self.folder / "warmline.yaml").exists():
+            process.stop(locate(config))
+
+
+@pytest.fixture
+def reader(tmp_path):
+    if not GIT_SERVER.exists():
+        missing("the git server from `make servers`")
+    with closing(Reader(tmp_path)) as reader:
+        yield reader
+
+
+def test_readme_runs_from_top_to_bottom(reader):
+    assert "README.md" in reader.shell(example("README.md", "warmline init"))
+    assert reader.python(example("README.md", "warmline.connect")) == "['README.md']\n['Hello.\\n']\n"
+
+    reader.write("warmline.yaml", example("README.md", "servers:"))
+    reader.write("my_tools.py", example("README.md", "@server.tool"))
+    assert reader.shell("warmline reload >&2; warmline call mine__add a=2 b=3").strip() == "5"
+    assert "First" in reader.shell("warmline call git__git_log repo_path=.")
+
+    theirs = {"command": sys.executable, "args": ["-m", "warmline_tools.files", "."]}
+    reader.write(".cursor/mcp.json", json.dumps({"mcpServers": {"theirs": theirs}}))
+    assert "mcpServers" in reader.shell(example("README.md", "warmline import"))
+    assert "theirs" in (reader.folder / "warmline.yaml").read_text()
+
+
+CONNECT = "import warmline; wl = warmline.connect()"
+MODEL = """
+from types import SimpleNamespace as Has
+call = {"name": "git__git_log", "arguments": '{"repo_path": "."}'}
+replies = [{"tool_calls": [{"id": "c", "type": "function", "function": call}]}, {"content": "Done."}]
+def create(model, messages, tools):
+    print(messages[-1])
+    return Has(choices=[Has(message={"role": "assistant", **replies.pop(0)})])
+MODEL, llm = "model", Has(chat=Has(completions=Has(create=create)))
+"""
+
+
+def test_manual_runs_on_the_config_that_it_shows(reader):
+    reader.write("warmline.yaml", example("configuration.md", "servers:") + "memory: {embeddings: off}\n")
+    reader.write("plan.yaml", example("plans.md", "steps:"))
+    reader.write("docs/page.md", "A page.\n")
+
+    reader.shell(example("cli.md", "warmline call files__read"))
+    assert (reader.folder / "copy.md").read_text() == "Hello.\n"
+    assert (reader.folder / "all.txt").read_text() == "All pages:\nA page.\n"
+    assert reader.python(example("python.md", "git__git_status")).startswith("succeeded")
+    assert "First" in reader.python(CONNECT, MODEL, example("sessions.md", "chat.run_tools"))
+    assert "never_written" in reader.shell(example("sessions.md", "warmline sessions explain"))
+
+    claims = re.sub(r"(?m)^(.*\.text) +# (\w+)$", r'assert \1 == "\2"', example("memory.md", "memory.store"))
+    reader.python(CONNECT, claims)
