@@ -29,7 +29,7 @@ OLD_SDK_STAMP := $(call stamp,mcp1,$(OLD_SDK))
 INSPECTOR_STAMP := $(call stamp,conformance/inspector,$(INSPECTOR))
 SUITE_STAMP := $(call stamp,conformance/suite,$(SUITE))
 
-.PHONY: help demo test bench chaos conformance lint docs setup servers inspector
+.PHONY: help demo test bench chaos soak conformance lint docs setup servers inspector
 
 help:
 	@echo "make demo         run a plan cold and warm, and show both timelines"
@@ -37,6 +37,7 @@ help:
 	@echo "make bench        time Warmline beside its peers; ARGS=--help lists the options"
 	@echo "make conformance  run the official MCP conformance suite against the gateway and the upstream client"
 	@echo "make chaos        kill the daemon 500 times and disrupt a fleet, and check that no write repeats and no result is lost"
+	@echo "make soak         ten minutes of mixed load, kills and reloads, in which nothing may grow; ARGS=--help lists the options"
 	@echo "make lint         check style, types and imports"
 	@echo "make docs         regenerate the protocol page from the method table"
 	@echo "make setup        install Warmline and its development tools into .venv"
@@ -54,6 +55,9 @@ conformance: setup $(SUITE_STAMP)
 chaos: setup
 	$(BIN)/python -m tests.chaos.storm --kills 500
 	$(BIN)/python -m tests.fleet.storm --rounds 20
+
+soak: setup
+	$(BIN)/python -m tests.soak.soak $(ARGS)
 
 # The peers stay out of .venv. Their bytecode is compiled, or their start-up times would be unfair.
 SYNC_PEERS := $(UV) sync --locked --quiet --no-default-groups --compile-bytecode
