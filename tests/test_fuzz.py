@@ -365,6 +365,7 @@ def test_count_too_large_for_a_float_is_refused_before_it_is_stored(target, tmp_
     (tmp_path / "w.yaml").write_text(json.dumps({"context": {"window": huge}}))
 
     assert target.line.refused("context.assemble", session="s", budget=huge).kind == "invalid_request"
+    assert target.line.refused("context.assemble", session="s", reserve=huge).kind == "invalid_request"
     assert (
         target.line.refused("sessions.append", session="s", messages=CHAT, window=huge).kind
         == "invalid_request"

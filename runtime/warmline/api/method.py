@@ -36,8 +36,8 @@ from warmline.values import Json, Object
 
 Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=256)]
 Query: TypeAlias = Annotated[str, Meta(max_length=10_000)]
-Offset: TypeAlias = Annotated[int, Meta(ge=0)]
-# Budgets and windows are multiplied by shares, so they must fit a float.
+# Budgets, reserves and windows are multiplied by shares, so they must fit a float.
+Offset: TypeAlias = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Limit: TypeAlias = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 Duration: TypeAlias = float | str
 Wait: TypeAlias = bool | float | str
