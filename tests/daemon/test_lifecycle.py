@@ -116,7 +116,8 @@ def test_daemon_ends_when_its_state_folder_is_removed_and_spares_its_successor(d
 
 
 def test_reload_picks_up_an_edited_tool_and_logs_rules_that_do_nothing(daemon, tmp_path):
-    source = "from warmline_tools import Server\ns = Server('m')\n@s.tool\ndef f(n: int | None):\n    return n + {}\n"
+    source = "from warmline_tools import Server\ns = Server('m')\n"
+    source += "@s.tool\ndef f(n: int | None):\n    return n + {}\n"
     (tmp_path / "m.py").write_text(source.format(1))
     running = daemon(
         {"servers": {"m": {"python": "m.py", "tools": {"m__f": {"timeout": 5}, "f": {"ttl": 5}}}}}
