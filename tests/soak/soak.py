@@ -121,7 +121,7 @@ class Soak:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=600, help="60 or more, to get past the warm-up")
+    parser.add_argument("--seconds", type=int, default=600, help="memory takes about two minutes to warm up")
     parser.add_argument("--clients", type=int, default=200)
     parser.add_argument("--rate", type=float, default=40, help="acts a second, of a few requests each")
     parser.add_argument("--seed", type=int, default=0)
