@@ -23,7 +23,8 @@ expect.set_options(timeout=20_000)
 def browser():
     program = shutil.which("chromium") or missing("chromium")
     with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=program)
+        only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
+        launched = playwright.chromium.launch(executable_path=program, args=[only_loopback])
         yield launched
         launched.close()
 
