@@ -1,3 +1,4 @@
+import weakref
 from collections import Counter
 
 from hypothesis import given, settings
@@ -32,7 +33,7 @@ def new_run(steps, on_error="continue"):
 @given(graphs(), st.sampled_from(["continue", "abort"]), st.integers(1, 3), st.booleans(), st.randoms())
 def test_each_step_runs_once_after_its_inputs_and_as_soon_as_it_can(steps, on_error, width, smooth, random):
     run = new_run(steps, on_error)
-    scheduler = Scheduler(run, lambda step: (step.tool, width), 1000)
+    scheduler = Scheduler(run, lambda tool: (tool, width), 1000)
     running, started, finishes = [], Counter(), []
 
     def feed(event):
@@ -74,7 +75,19 @@ def test_each_step_runs_once_after_its_inputs_and_as_soon_as_it_can(steps, on_er
 def test_long_chain_of_skips_needs_no_recursion():
     steps = {"s0": {"tool": "t"}} | {f"s{n}": {"tool": "t", "after": [f"s{n - 1}"]} for n in range(1, 1000)}
     run = new_run(steps)
-    scheduler = Scheduler(run, lambda step: (0, 1), 1000)
+    scheduler = Scheduler(run, lambda tool: (0, 1), 1000)
     scheduler.handle(Began(0))
     assert scheduler.handle(Ended(1, run.nodes["s0"], "failed"))[-1] == Finish("failed")
     assert run.nodes["s999"].status == "skipped"
+
+
+def test_values_of_items_are_freed_with_their_run():
+    class Value(list):
+        pass
+
+    run = new_run({"each": {"tool": "t", "for_each": [1]}})
+    run.nodes["each"].expand([1])[0].value = value = Value()
+    watched = weakref.ref(value)
+    del value, run
+
+    assert watched() is None

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from warmline import values
 from warmline.errors import InvalidRequest, TooLarge, WarmlineError
-from warmline.rpc.codec import JSON, MSGPACK, Envelope
+from warmline.rpc import pieces
+from warmline.rpc.codec import CLIENT_MSGPACK, JSON, MSGPACK, Envelope
 
 each_codec = pytest.mark.parametrize("codec", [JSON, MSGPACK], ids=["json", "msgpack"])
 numbers = st.integers() | st.integers(-(2**200), 2**200) | st.floats(allow_nan=False, allow_infinity=False)
@@ -31,6 +32,45 @@ def survives(codec, data):
 @given(json_values)
 def test_any_value_comes_back_with_its_types(codec, value):
     assert repr(codec.decode(codec.encode({"v": value}), 50)) == repr({"v": value})
+
+
+@given(json_values)
+def test_client_and_daemon_read_each_other(value):
+    for writer, reader in ((CLIENT_MSGPACK, MSGPACK), (MSGPACK, CLIENT_MSGPACK)):
+        assert repr(reader.decode(writer.encode({"v": value}), 50)) == repr({"v": value})
+
+
+def outcome(decode, *args):
+    try:
+        return repr(decode(*args))
+    except ValueError:
+        return "refused"
+
+
+@given(
+    st.lists(json_values, max_size=12),
+    st.sampled_from([None, 1]),
+    st.integers(1, 40),
+    st.integers(0, 200),
+    st.sampled_from([b"", b"", b",", b"]", b'"', b"\xff", b"\\ud800", b"NaN"]),
+)
+def test_json_in_pieces_is_read_or_refused_as_it_is_whole(value, indent, piece, at, noise):
+    data = json.dumps({"a": value, "b": [value, {"c": value}]}, indent=indent).encode()
+    data = b" " + data[:at] + noise + data[at:]
+
+    assert outcome(pieces.decode, data, piece) == outcome(values.decode, data)
+
+
+def test_large_json_keeps_its_order_and_its_depth_limit():
+    message = {"rows": [{"n": n, "big": 2**70, "tags": ["x" * (n % 50)]} for n in range(30_000)]}
+    data = json.dumps(message).encode()
+
+    assert len(data) > 4 * values.LARGE
+    assert JSON.decode(data, 4) == message
+    with pytest.raises(TooLarge):
+        JSON.decode(data, 3)
+    with pytest.raises(TooLarge):
+        JSON.decode(b"[" * 2**20 + b"]" * 2**20, 50)
 
 
 @each_codec

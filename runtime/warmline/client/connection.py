@@ -14,7 +14,7 @@ from weakref import WeakSet
 from warmline.client.resend import Dropped, NotSent, refusal
 from warmline.client.results import Progress, read
 from warmline.errors import TooLarge, Unavailable
-from warmline.rpc.codec import MSGPACK
+from warmline.rpc.codec import CLIENT_MSGPACK
 from warmline.rpc.framing import Frames, Oversized
 from warmline.values import Json, Object
 
@@ -85,11 +85,11 @@ class Connection:
             self._inbox.extend(self._frames.feed(data))
         frame = self._inbox.popleft()
         assert isinstance(frame, bytes), "no frame can be over the limit"
-        message: Object = MSGPACK.decode(frame, DEPTH)
+        message: Object = CLIENT_MSGPACK.decode(frame, DEPTH)
         return message
 
     def _frame(self, message: Object) -> bytes:
-        payload = MSGPACK.encode(message)
+        payload = CLIENT_MSGPACK.encode(message)
         if len(payload) > LIMIT:
             raise TooLarge("The request is over 4 GB. Make it smaller.")
         return self._frames.wrap(payload)

@@ -11,7 +11,7 @@ from functools import partial
 from warmline.client.connection import DEPTH, DROPPED, LIMIT, Connection
 from warmline.client.resend import Dropped, NotSent, refusal
 from warmline.client.results import Progress, read
-from warmline.rpc.codec import MSGPACK
+from warmline.rpc.codec import CLIENT_MSGPACK
 from warmline.rpc.peer import Handler, Lost, Peer, RemoteError, UnreadableReply
 from warmline.rpc.wire import StreamWire, Wire
 from warmline.values import Json, Object
@@ -46,7 +46,7 @@ class Multiplexed(Handler):
         return self
 
     async def _take_over(self, greeted: Connection, link: socket.socket) -> None:
-        self._wire = StreamWire(self._peer, MSGPACK, limit=LIMIT, depth=DEPTH, serving=False)
+        self._wire = StreamWire(self._peer, CLIENT_MSGPACK, limit=LIMIT, depth=DEPTH, serving=False)
         self._hangup = select.poll()
         self._hangup.register(link, select.POLLHUP)
         await self.loop.create_unix_connection(lambda: self._wire, sock=link)

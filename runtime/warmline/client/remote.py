@@ -19,7 +19,7 @@ from warmline.client.resend import Dropped, NotSent
 from warmline.client.results import Progress
 from warmline.client.tunnel import Tunnel
 from warmline.errors import Denied, InvalidRequest, Unavailable, WarmlineError
-from warmline.rpc.codec import JSON, MSGPACK
+from warmline.rpc.codec import CLIENT_MSGPACK, JSON
 from warmline.values import Json, Object
 
 _SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
@@ -74,7 +74,7 @@ class RemoteConnection(Connection):
                 self.socket.sendall(answer, QUIET)
 
     def _frame(self, message: Object) -> bytes:
-        return self.tunnel.wrap(MSGPACK.encode(message))
+        return self.tunnel.wrap(CLIENT_MSGPACK.encode(message))
 
     def _send(self, frame: bytes) -> None:
         try:

@@ -11,14 +11,14 @@ from warmline.client.connection import CHUNK, DEPTH, LIMIT, Connection
 from warmline.client.multiplexed import Multiplexed
 from warmline.client.remote import RemoteConnection
 from warmline.client.tunnel import Tunnel
-from warmline.rpc.codec import MSGPACK
+from warmline.rpc.codec import CLIENT_MSGPACK
 from warmline.rpc.peer import Peer
 from warmline.rpc.wire import Wire
 
 
 class _TunnelWire(Wire):
     def __init__(self, peer: Peer, tunnel: Tunnel, descriptor: int) -> None:
-        super().__init__(peer, MSGPACK, limit=LIMIT, depth=DEPTH, serving=False)
+        super().__init__(peer, CLIENT_MSGPACK, limit=LIMIT, depth=DEPTH, serving=False)
         self._tunnel = tunnel
         self._descriptor = descriptor
         self._readable = select.poll()

@@ -156,6 +156,7 @@ class Settings(Section, frozen=True, kw_only=True):
     """A Redis URL. None is SQLite in `state_dir`."""
     lease: Duration = 10.0
     drain: Duration = 30.0
+    busy_poll: bool = True
     memo: MemoSettings = MemoSettings()
     limits: Limits = Limits()
     retention: Retention = Retention()

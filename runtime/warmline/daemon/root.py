@@ -36,6 +36,7 @@ from warmline.memory.memory import Memory
 from warmline.plans.runs import Runs
 from warmline.redaction import Secrets
 from warmline.results.handles import Results
+from warmline.rpc import vigil
 from warmline.sessions.catalog import Sessions
 from warmline.sessions.state import State
 from warmline.store.base import Store
@@ -214,6 +215,7 @@ class Daemon:
         self._log.apply(settings.log)
         self._desk.verbose = settings.log.level == "debug"
         self._registry.drain = settings.drain
+        vigil.enabled = settings.busy_poll
         return self._registry.configure(settings.servers)
 
     async def _drain(self) -> None:

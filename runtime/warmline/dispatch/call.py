@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from itertools import count
 
 from warmline.caller import Caller
 from warmline.config.settings import Retry
 from warmline.dispatch.tool import Tool
 from warmline.errors import ToolError
 from warmline.mcp import results
-from warmline.values import Json, Object
+from warmline.values import Object
+
+_NONCE, _serials = os.urandom(10).hex(), count()
+
+
+def new_key() -> str:
+    """A key for a write, which no other write of any daemon has."""
+    return f"{_NONCE}{next(_serials):012x}"
 
 
 @dataclass(slots=True, eq=False)
@@ -43,8 +52,7 @@ class Result:
 
     def __init__(self, raw: Object, warning: Object | None = None) -> None:
         self.raw = raw
-        self.value: Json = results.value_of(raw)
-        self.content = results.rich_content(raw)
+        self.value, self.content = results.unpack(raw)
         self.warning = warning
         """Why the value of a write that succeeded is missing."""
 

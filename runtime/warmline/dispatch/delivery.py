@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import os
 from collections.abc import Callable
 from time import perf_counter
 
 from warmline import tracing
-from warmline.dispatch.call import Call, Result, ToolFailed
+from warmline.dispatch.call import Call, Result, ToolFailed, new_key
 from warmline.dispatch.source import Source
 from warmline.dispatch.tool import Tool
 from warmline.errors import (
@@ -51,7 +50,7 @@ class Delivery:
         """Once a write has been sent and not answered, any end, cancellation too, is `OutcomeUnknown`."""
         params: Object = {"name": self._tool.own_name, "arguments": self._call.args}
         if self._on_doubt:
-            params["_meta"] = {protocol.KEY: self._call.key or os.urandom(16).hex()}
+            params["_meta"] = {protocol.KEY: self._call.key or new_key()}
         if tracing.active:
             params["_meta"] = params.get("_meta", {}) | tracing.current()
         started, usage = perf_counter(), self._tool.usage

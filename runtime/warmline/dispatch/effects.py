@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import inf
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -30,8 +31,7 @@ TRAITS: dict[Effect, Traits] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Reach:
+class Reach(NamedTuple):
     """The memoized reads that a write drops."""
 
     server: str

@@ -13,7 +13,7 @@ import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import lru_cache
 
 import msgspec
@@ -107,7 +107,7 @@ def _mark(reach: Reach) -> dict[str, bytes]:
 
 @lru_cache(maxsize=1024)
 def _digest(reach: Reach) -> str:
-    return values.digest(astuple(reach))
+    return values.digest(tuple(reach))
 
 
 def _may_reach(glob: str, server: str) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Generic, TypeVar
 
 from warmline.dispatch.effects import Reach
@@ -48,7 +49,7 @@ class Memo(Generic[R, F]):
         self._entries: OrderedDict[tuple[Tool, Hashable], _Entry[R]] = OrderedDict()
         self._shelves: dict[Tool, _Shelf[F]] = {}
         self._epochs: dict[str, Hashable] = {}
-        self._writes: Counter[Reach] = Counter()
+        self._writes: dict[Reach, int] = {}
 
     def statistics(self) -> Object:
         return {"hits": self.hits, "misses": self.misses, "size": self._size, "entries": len(self._entries)}
@@ -103,7 +104,7 @@ class Memo(Generic[R, F]):
             self._evict(*next(iter(self._entries)))
 
     def begin_write(self, reach: Reach) -> None:
-        self._writes[reach] += 1
+        self._writes[reach] = self._writes.get(reach, 0) + 1
         self.writes_begun[reach.server] += 1
         self.invalidate(reach)
 
@@ -120,7 +121,8 @@ class Memo(Generic[R, F]):
         self._epochs[tool.full_name] = marks
 
     def invalidate(self, reach: Reach) -> None:
-        self.drop(lambda tool: _reaches(reach, tool))
+        if self._shelves:
+            self.drop(partial(_reaches, reach))
 
     def drop(self, doomed: Callable[[Tool], bool]) -> int:
         """Forget the entries and flights of those tools. Returns the number of entries."""

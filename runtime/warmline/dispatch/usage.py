@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, OrderedDict
 from dataclasses import dataclass
 
 from warmline.values import Object
@@ -35,7 +35,7 @@ class Usage:
         self.seconds = 0.0
         self.buckets = [0] * (len(BOUNDS) + 1)
         self.errors: Counter[str] = Counter()
-        self._answers: dict[int, tuple[int, int, list[float]]] = {}
+        self._answers: OrderedDict[int, tuple[int, int, list[float]]] = OrderedDict()
         self._trials = {name: _Trial() for name in TTLS}
 
     def time(self, seconds: float) -> None:
@@ -47,20 +47,23 @@ class Usage:
         """A read with no ttl was answered. The first two are hashes; `writes` changes with each write."""
         earlier = self._answers.pop(call, None)
         if earlier is None or earlier[1] != writes:
-            earlier = answer, writes, [0.0] * len(TTLS)
-        expiries = earlier[2]
+            expiries = [now + ttl for ttl in TTLS.values()]
+        else:
+            self._play(expiries := earlier[2], answer == earlier[0], seconds, now)
+        self._answers[call] = answer, writes, expiries
+        if len(self._answers) > MAX_REMEMBERED:
+            self._answers.popitem(last=False)
+
+    def _play(self, expiries: list[float], same: bool, seconds: float, now: float) -> None:
         for at, (name, ttl) in enumerate(TTLS.items()):
             trial = self._trials[name]
             if now >= expiries[at]:
                 expiries[at] = now + ttl
-            elif answer == earlier[0]:
+            elif same:
                 trial.hits += 1
                 trial.saved += seconds
             else:
                 trial.stale += 1
-        self._answers[call] = answer, writes, expiries
-        if len(self._answers) > MAX_REMEMBERED:
-            del self._answers[next(iter(self._answers))]
 
     def advice(self) -> Object | None:
         """The ttl worth having, if one would have saved calls and never have given a wrong answer."""

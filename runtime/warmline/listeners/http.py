@@ -25,6 +25,7 @@ from warmline.listeners.dashboard.passes import Passes
 from warmline.listeners.gateway import Gateway
 from warmline.listeners.http_rpc import RpcEndpoint, refusal
 from warmline.listeners.mcp_http import McpEndpoint
+from warmline.rpc.vigil import Vigil
 
 if TYPE_CHECKING:
     from warmline.listeners.metrics import Metrics
@@ -42,6 +43,7 @@ class HttpListener:
         self._settings = settings
         self._gateway = gateway
         self._metrics: Metrics | None = None
+        self._vigil = Vigil()
         self._rpc = RpcEndpoint(desk)
         self._mcp = McpEndpoint(gateway)
         # Its reports of clients' malformed requests would let anyone fill the log.
@@ -90,6 +92,12 @@ class HttpListener:
             await self._runner.cleanup()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        self._vigil.heard()
+        response = await self._route(request)
+        self._vigil.sent()
+        return response
+
+    async def _route(self, request: web.BaseRequest) -> web.StreamResponse:
         headers, path = request.headers, request.path
         if problem := _misdirected(self._settings, headers.get("Host", ""), headers.get("Origin")):
             return refusal(403, Denied(problem))

@@ -28,26 +28,24 @@ def with_text(result: Object) -> Object:
 
 def value_of(result: Object) -> Json:
     """The structured content; failing that the text, unparsed; failing that the content blocks."""
-    structured = result.get("structuredContent")
-    if structured is None:
-        text = text_of(result)
-        return _blocks(result) if text is None else text
-    meta = result.get("_meta")
-    if isinstance(meta, dict) and meta.get(WRAPPED) and isinstance(structured, dict):
-        return structured.get("result")
-    return structured
+    return unpack(result)[0]
+
+
+def unpack(result: Object) -> tuple[Json, list[Json] | None]:
+    """Its `value_of`, and its content blocks if they hold more than text."""
+    blocks, value = _blocks(result), result.get("structuredContent")
+    texts = _texts(blocks)
+    if value is None:
+        value = "\n".join(texts) if texts else blocks
+    elif isinstance(meta := result.get("_meta"), dict) and meta.get(WRAPPED) and isinstance(value, dict):
+        value = value.get("result")
+    return value, blocks if len(texts) < len(blocks) else None
 
 
 def text_of(result: Object) -> str | None:
     """The text blocks, one after another on their own lines. None if there are none."""
-    texts = [block["text"] for block in _blocks(result) if _is_text(block)]
+    texts = _texts(_blocks(result))
     return "\n".join(texts) if texts else None
-
-
-def rich_content(result: Object) -> list[Json] | None:
-    """The content blocks, if they hold more than text."""
-    blocks = _blocks(result)
-    return None if all(map(_is_text, blocks)) else blocks
 
 
 def _blocks(result: Object) -> list[Json]:
@@ -55,5 +53,9 @@ def _blocks(result: Object) -> list[Json]:
     return content if isinstance(content, list) else []
 
 
-def _is_text(block: Json) -> bool:
-    return type(block) is dict and block.get("type") == "text" and type(block.get("text")) is str
+def _texts(blocks: list[Json]) -> list[str]:
+    return [
+        block["text"]
+        for block in blocks
+        if type(block) is dict and block.get("type") == "text" and type(block.get("text")) is str
+    ]

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeAlias
 
 import structlog
 
 from warmline import paths, references
 from warmline.config.settings import Undo
-from warmline.dispatch.call import Call, Outcome
+from warmline.dispatch.call import Call, Outcome, new_key
 from warmline.dispatch.dispatcher import Dispatcher
 from warmline.dispatch.tool import Tool
 from warmline.errors import (
@@ -44,7 +44,6 @@ class Performer:
         self._run = run
         self._dispatcher = dispatcher
         self._evaluator = evaluator
-        self._nonce, self._keys = os.urandom(12).hex(), 0
 
     async def step(self, node: Node, record: Record) -> Ended | Expanded:
         step, earlier = node.step, node.intent
@@ -117,16 +116,8 @@ class Performer:
     ) -> Awaitable[Outcome]:
         if earlier:
             call.tool, call.args, call.key = earlier.tool, earlier.args, earlier.key
-        self._keys += 1
-        key = call.key = call.key or f"{self._nonce}{self._keys:08x}"
-
-        def before_write(tool: Tool) -> Awaitable[None]:
-            own = Intent(
-                tool.name, call.args, tool.policy.effect, key, undo or tool.policy.undo, undo is not None
-            )
-            return record(earlier or own)
-
-        call.before_write = before_write
+        call.key = call.key or new_key()
+        call.before_write = partial(_record, record, earlier, call.args, call.key, undo)
         return self._dispatcher.call(call)
 
     def _explain(self, error: BaseException, node: Node, *, in_doubt: bool) -> WarmlineError:
@@ -144,6 +135,13 @@ class Performer:
                 f"An earlier attempt got no reply, and this one was not sent. {error.message}"
             )
         return error
+
+
+def _record(
+    record: Record, earlier: Intent | None, args: Object, key: str, undo: Undo | None, tool: Tool
+) -> Awaitable[None]:
+    own = Intent(tool.name, args, tool.policy.effect, key, undo or tool.policy.undo, undo is not None)
+    return record(earlier or own)
 
 
 def _arguments(value: Json) -> Object:

@@ -183,6 +183,11 @@ class Run:
     def __post_init__(self) -> None:
         self.nodes = {name: Node(name, step) for name, step in self.plan.steps.items()}
 
+    def __del__(self) -> None:
+        # Items and their step hold each other, and so their values, until a collection that may be hours off.
+        for node in self.nodes.values():
+            node.items = None
+
     @property
     def partition(self) -> Partition:
         return Partition(KIND, self.caller.namespace, self.id)

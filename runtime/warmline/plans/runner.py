@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
@@ -16,7 +16,6 @@ from warmline.errors import Cancelled, Unavailable
 from warmline.plans.evaluation import Evaluator
 from warmline.plans.journal import Journal
 from warmline.plans.performer import Performer
-from warmline.plans.plan import Step
 from warmline.plans.rollback import Rollback
 from warmline.plans.run import Intent, Node, Run, RunStatus, Undoing
 from warmline.plans.scheduler import (
@@ -50,8 +49,7 @@ class Runner:
         self._loop = asyncio.get_running_loop()
         self.finished: asyncio.Future[None] = self._loop.create_future()
         """Resolves when the run has ended or been let go. Wait with `asyncio.wait`: never cancel it."""
-        self._registry = dispatcher.registry
-        self._scheduler = Scheduler(run, self._lane, max_steps)
+        self._scheduler = Scheduler(run, dispatcher.registry.lane, max_steps)
         self._evaluator = Evaluator(run, results)
         self._performer = Performer(run, dispatcher, self._evaluator)
         self._tasks: dict[Node | None, asyncio.Task[None]] = {}
@@ -123,9 +121,6 @@ class Runner:
     def _interrupt(self, node: Node) -> None:
         if node in self._tasks and node.intent is None:
             self._tasks[node].cancel()
-
-    def _lane(self, step: Step) -> tuple[Hashable, int]:
-        return self._registry.lane(step.tool)
 
     async def _step(self, node: Node) -> None:
         work = self._performer.step(node, partial(self._record_write, node))

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from warmline.errors import TooLarge
-from warmline.plans.plan import Step
 from warmline.plans.run import Node, Run, RunStatus, StepStatus, blame
 from warmline.values import Json, Object
 
@@ -84,8 +83,8 @@ class Finish:
 
 Event: TypeAlias = Began | Expanded | Ended | CancelAsked
 Command: TypeAlias = Start | Stop | Changed | Halted | Finish
-Lanes: TypeAlias = Callable[[Step], tuple[Hashable, int]]
-"""A step's lane, and how many of that lane's steps may run at once: a slow server holds up no other."""
+Lanes: TypeAlias = Callable[[str], tuple[Hashable, int]]
+"""A tool's lane, and how many of that lane's steps may run at once: a slow server holds up no other."""
 
 
 class Scheduler:
@@ -194,7 +193,7 @@ class Scheduler:
         if self._run.head.halted and node.intent is None:
             self._end(node, "cancelled")
             return
-        lane, width = self._lanes(node.step)
+        lane, width = self._lanes(node.step.tool)
         if self._busy[lane] < width:
             self._start(node, lane)
         else:

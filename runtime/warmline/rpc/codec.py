@@ -9,13 +9,16 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import msgpack
+import msgspec
 
 from warmline import values
 from warmline.errors import InvalidRequest, TooLarge, WarmlineError
+from warmline.rpc import pieces
 from warmline.rpc.framing import EDGE
 from warmline.values import Json, Object
 
 _BIG_INTEGER = 1
+_pack_checked = msgspec.msgpack.Encoder().encode
 _TOO_DEEP = "A value is nested too deeply. Flatten it, or raise limits.depth."
 _SURROGATE = "A string holds a lone surrogate, which is not valid Unicode. Mend the text or send base64."
 
@@ -65,12 +68,13 @@ class _Json:
 
     def decode(self, data: bytes, depth: int) -> Json:
         try:
-            message = values.decode(data)
+            message = pieces.decode(data) if len(data) > values.LARGE else values.decode(data)
         except RecursionError as error:
             raise TooLarge(_TOO_DEEP) from error
         except ValueError as error:
             raise self._diagnose(data, error) from error
-        if len(data) > depth and data.count(b"{") + data.count(b"[") > depth:
+        # Counting is the quick way to rule it out, but it too would keep the GIL.
+        if len(data) > values.LARGE or (len(data) > depth and data.count(b"{") + data.count(b"[") > depth):
             values.check(message, depth)
         return message
 
@@ -100,7 +104,9 @@ class _Json:
         return InvalidRequest(f"The message is not valid JSON ({error}). Send one JSON object in UTF-8.")
 
 
-class _Msgpack:
+class _ClientMsgpack:
+    """What a client sends is its user's, and may be anything. What it gets, the daemon has checked."""
+
     binary = True
 
     def encode(self, message: Object) -> bytes:
@@ -112,15 +118,13 @@ class _Msgpack:
 
     def decode(self, data: bytes, depth: int) -> Json:
         try:
-            message = msgpack.unpackb(data, ext_hook=_unpack_big_integer, strict_map_key=False)
+            return msgpack.unpackb(data, ext_hook=_unpack_big_integer, strict_map_key=False)
         except msgpack.StackError as error:
             raise TooLarge(_TOO_DEEP) from error
         except (TypeError, ValueError, OverflowError) as error:
             raise InvalidRequest(
                 f"The frame is not valid msgpack of a JSON value ({error!r:.120})."
             ) from error
-        values.check(message, depth)
-        return message
 
     def salvage(self, head: bytes, tail: bytes) -> Envelope:
         fields: Object = {}
@@ -138,6 +142,20 @@ class _Msgpack:
         return Envelope(
             identifier, "method" in fields or "params" in fields, "result" in fields and not failed
         )
+
+
+class _Msgpack(_ClientMsgpack):
+    """As with JSON, what comes in is checked, and what goes out is trusted."""
+
+    def encode(self, message: Object) -> bytes:
+        try:
+            return _pack_checked(message)
+        except (TypeError, ValueError, RecursionError, OverflowError):
+            return super().encode(message)  # It knows big integers, and how to refuse.
+
+    def decode(self, data: bytes, depth: int) -> Json:
+        values.check(message := super().decode(data, depth), depth)
+        return message
 
 
 def _refusal(error: Exception) -> WarmlineError:
@@ -164,3 +182,4 @@ def _unpack_big_integer(code: int, data: bytes) -> int:
 
 JSON: Codec = _Json()
 MSGPACK: Codec = _Msgpack()
+CLIENT_MSGPACK: Codec = _ClientMsgpack()

@@ -191,7 +191,9 @@ class Peer:
         self.closed.set_result(reason)
         for request_id in list(self._pending):
             self.fail(request_id, Lost(reason.message))
-        self.handler.on_close()
+        # A handler holds its peer too. Parting them frees both now, not at some later collection.
+        handler, self.handler = self.handler, Handler()
+        handler.on_close()
 
     def _on_call(self, method: Json, params: Json, request_id: Id | None) -> None:
         try:

@@ -12,6 +12,7 @@ from warmline.errors import TooLarge, Unavailable, WarmlineError
 from warmline.rpc.codec import JSON, MSGPACK, Codec
 from warmline.rpc.framing import EDGE, Frames, Framing, Lines, Oversized
 from warmline.rpc.peer import Peer
+from warmline.rpc.vigil import Vigil
 from warmline.values import LARGE, Json, Object
 
 WINDOW = 1024
@@ -22,7 +23,8 @@ _SILENCE = 0.25
 """Seconds without a byte after which an oversized frame is refused unfinished: it may be no frame at all."""
 SLACK = 192 * 1024 * 1024
 """WebSocket cannot skip a message. One this far past the limit is still read, so that only its call fails."""
-_BATCH = 64 * 1024
+_BATCH = 4096
+"""Bytes that go without waiting for the turn's end, so that the other process works while this one does."""
 
 
 class Wire(asyncio.Protocol):
@@ -41,6 +43,7 @@ class Wire(asyncio.Protocol):
         self._serving = serving
         self._loop = asyncio.get_running_loop()
         self._transport: asyncio.Transport
+        self._vigil = Vigil()
         self._inbox: deque[bytes | Oversized] = deque()
         self._held: deque[Object] = deque()
         self._batch: list[bytes] = []
@@ -138,6 +141,7 @@ class Wire(asyncio.Protocol):
             data, self._batch, self._batch_size = b"".join(self._batch), [], 0
             if not self._transport.is_closing():
                 self._transport.write(data)
+                self._vigil.sent()
 
     def _pump(self) -> None:
         """Deliver what has arrived, in order, for as long as there is room to answer it."""
@@ -219,6 +223,7 @@ class StreamWire(Wire):
         self._silence: asyncio.TimerHandle | None = None
 
     def data_received(self, data: bytes) -> None:
+        self._vigil.heard()
         if not self._decided:
             self._decided = True
             if data[:1] != b"{":

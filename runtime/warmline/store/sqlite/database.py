@@ -83,16 +83,21 @@ class Database:
             self.writing.rollback()
         self._try_to_empty_wal()
 
+    def wal_is_swollen(self) -> bool:
+        try:
+            size = wal_size(self.path)
+        except OSError:
+            return False
+        if size <= WAL_BYTES:
+            self._trim_at = WAL_BYTES
+        return size > self._trim_at
+
     def trim_wal(self) -> None:
         """SQLite's own checkpoints neither wait for a busy reader nor shrink the file after a big value."""
+        self._try_to_empty_wal()
         with suppress(OSError):
-            size = wal_size(self.path)
-            if size <= WAL_BYTES:
-                self._trim_at = WAL_BYTES
-            elif size > self._trim_at:
-                self._try_to_empty_wal()
-                # Another program's long read, such as a backup, must not stall every commit.
-                self._trim_at = wal_size(self.path) + WAL_BYTES
+            # Another program's long read, such as a backup, must not stall every commit.
+            self._trim_at = wal_size(self.path) + WAL_BYTES
 
     def empty_wal(self) -> None:
         self._refuse_if_damaged()

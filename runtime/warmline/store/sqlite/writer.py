@@ -47,10 +47,13 @@ class Writer:
     def _run(self) -> None:
         for batch in self._batches():
             self._do(batch)
+            # Looked at first: after the report, this thread would take turns with the loop for the GIL.
+            swollen = self._database.wal_is_swollen()
             with suppress(RuntimeError):  # The loop has closed, so nobody waits.
                 self._report(batch.copy())
             batch.clear()  # Or its values would stay in memory for as long as the store is idle.
-            self._database.trim_wal()
+            if swollen:
+                self._database.trim_wal()
 
     def _batches(self) -> Iterator[list[Job]]:
         """Runs of commits that are already waiting, and each chore by itself."""
