@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 from itertools import islice
 from typing import Any
 
-from warmline import references, values
+from warmline import references
 from warmline.caller import Caller
 from warmline.dispatch.registry import Registry
 from warmline.dispatch.tool import Tool, describe_mismatch
@@ -22,14 +22,20 @@ _ABOUT_KEYS = frozenset({"required", "additionalProperties", "type"})
 
 
 async def admit(
-    text: Json, caller: Caller, registry: Registry, max_steps: int, only: Container[str] | None = None
+    text: Json,
+    caller: Caller,
+    registry: Registry,
+    max_steps: int,
+    *,
+    large: bool,
+    only: Container[str] | None = None,
 ) -> tuple[Plan, tuple[str, ...]]:
     """The checked plan, and the full names of its tools. Raises `InvalidPlan`, `Denied` or `TooLarge`.
 
-    With `only`, just those steps are checked against the registry. The steps of a server that is down
-    cannot be checked, and fail when their turn comes.
+    A `large` plan is checked off the event loop. With `only`, just those steps are checked against the
+    registry. The steps of a server that is down cannot be checked, and fail when their turn comes.
     """
-    findings, large = Findings(), values.is_large(text)
+    findings = Findings()
     plan = await aside(large, parse, text, max_steps, findings)
     steps = [step for step in plan.steps.values() if only is None or step.id in only]
     tools: dict[str, Tool | None] = {}

@@ -59,9 +59,10 @@ class Runs:
     ) -> Runner | Run:
         """Start a run, or find the one that this id already names."""
         asked = [text, inputs, session]
-        fingerprint = await aside(values.is_large(asked), values.digest, asked)
+        large, max_steps = values.is_large(asked), self._settings().limits.steps
+        fingerprint = await aside(large, values.digest, asked)
         try:
-            plan, tools = await admit(text, caller, self._dispatcher.registry, self._settings().limits.steps)
+            plan, tools = await admit(text, caller, self._dispatcher.registry, max_steps, large=large)
             head = Head(fingerprint, (), time.time(), "running", handoff=caller.handoff)
             head.add_tools(tools, caller)
             run = Run(run_id or uuid.uuid4().hex, caller, plan, plan.inputs | inputs, session, head)
@@ -196,7 +197,9 @@ class Runs:
             if steps:
                 text = plan.text | {"steps": plan.text["steps"] | steps}
                 registry, max_steps = self._dispatcher.registry, self._settings().limits.steps
-                plan, tools = await admit(text, run.caller, registry, max_steps, only=steps)
+                plan, tools = await admit(
+                    text, run.caller, registry, max_steps, large=values.is_large(text), only=steps
+                )
                 run.head.add_tools(tools, run.caller)
                 _check_grant(caller, run.head)
                 await self._hold(plan, caller, run.partition)
