@@ -56,7 +56,7 @@ async def store_observation(services: Services, call: Call) -> Object:
     except InvalidRequest as error:
         raise InvalidArgs(f"Bad arguments for {STORE}: {error.message}") from error
     if call.before_write and (tool := services.dispatcher.registry.last_known(call.tool)):
-        await call.before_write(tool)
+        await call.before_write(call, tool)
     await services.memory.store(call.caller.namespace, [draft])
     return {"id": draft.fact.id}
 

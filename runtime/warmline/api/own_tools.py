@@ -172,7 +172,7 @@ async def _run_plan(services: Services, call: Call) -> Object:
         )
     tool = services.dispatcher.registry.last_known(call.tool)
     if call.before_write and tool:
-        await call.before_write(tool)
+        await call.before_write(call, tool)
     outer, runs = _nesting.set(_nesting.get() + 1), services.runs
     found = None
     try:

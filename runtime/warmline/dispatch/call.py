@@ -34,7 +34,7 @@ class Call:
     key: str | None = None
     """What a write carries as `warmline/key`. One is made up if none is given."""
     progress: Callable[[Object], None] | None = None
-    before_write: Callable[[Tool], Awaitable[None]] | None = None
+    before_write: Callable[[Call, Tool], Awaitable[None]] | None = None
     """Awaited once, with a connection in hand, just before a write is first sent. It may raise to stop it."""
     attempts: int = 0
     """Counted by the dispatcher, so that it is known after a failure too."""

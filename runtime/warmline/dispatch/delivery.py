@@ -85,7 +85,7 @@ class Delivery:
         pool, connection = await self._source.acquire(call.scope, self._deadline)
         try:
             if self._on_doubt and call.before_write:
-                await call.before_write(tool)
+                await call.before_write(call, tool)
                 call.before_write = None  # Only now, or the next attempt would go out unrecorded.
                 if asyncio.get_running_loop().time() >= self._deadline:
                     raise Timeout("Recording it took all its time.")  # Sent now, it could only end unknown.

@@ -154,7 +154,7 @@ class Keys:
         head = attempt.head
         earlier = head.get("effect")
         call.key = values.digest(attempt.partition)
-        call.before_write = lambda tool: self._before_write(attempt, tool)
+        call.before_write = lambda _, tool: self._before_write(attempt, tool)
         outcome = None
         try:
             if earlier and not TRAITS[earlier].repeatable:

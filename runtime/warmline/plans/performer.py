@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import TypeAlias
 
 import structlog
@@ -116,8 +115,16 @@ class Performer:
     ) -> Awaitable[Outcome]:
         if earlier:
             call.tool, call.args, call.key = earlier.tool, earlier.args, earlier.key
-        call.key = call.key or new_key()
-        call.before_write = partial(_record, record, earlier, call.args, call.key, undo)
+        key = call.key = call.key or new_key()
+
+        # It is handed the call: holding it would make a cycle, which would keep the whole run in memory.
+        def before_write(sent: Call, tool: Tool) -> Awaitable[None]:
+            own = Intent(
+                tool.name, sent.args, tool.policy.effect, key, undo or tool.policy.undo, undo is not None
+            )
+            return record(earlier or own)
+
+        call.before_write = before_write
         return self._dispatcher.call(call)
 
     def _explain(self, error: BaseException, node: Node, *, in_doubt: bool) -> WarmlineError:
@@ -135,13 +142,6 @@ class Performer:
                 f"An earlier attempt got no reply, and this one was not sent. {error.message}"
             )
         return error
-
-
-def _record(
-    record: Record, earlier: Intent | None, args: Object, key: str, undo: Undo | None, tool: Tool
-) -> Awaitable[None]:
-    own = Intent(tool.name, args, tool.policy.effect, key, undo or tool.policy.undo, undo is not None)
-    return record(earlier or own)
 
 
 def _arguments(value: Json) -> Object:
