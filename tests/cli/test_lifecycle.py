@@ -11,7 +11,8 @@ def test_daemon_starts_once_reloads_and_stops(cli):
     first = cli.json("start")
     assert first["started"] and cli.json("start") == first | {"started": False}
     (config := cli.folder / "warmline.yaml").write_text("servers: {gone: {command: no-such-program}}")
-    assert cli("reload").stdout == "Reloaded: added gone.\n"
+    reloaded = cli("reload", status=1)
+    assert reloaded.stdout == "Reloaded: added gone.\n" and "no-such-program" in reloaded.stderr
     assert "no-such-program" in cli("tools").stderr
     config.write_text("sevrers: {}")
     assert "warmline.yaml:1:" in cli("reload", status=2).stderr
@@ -19,6 +20,28 @@ def test_daemon_starts_once_reloads_and_stops(cli):
     assert f"pid {first['pid']}" in shown and "gone" in shown
     assert cli.json("stop") == {"stopped": True}
     cli("start", status=2)
+
+
+def test_reload_and_status_tell_of_idle_rules_and_of_edited_or_broken_code(cli):
+    code, config = cli.folder / "mine.py", cli.folder / "warmline.yaml"
+    code.write_text(
+        "from warmline_tools import Server\ns = Server('m')\n@s.tool\ndef look() -> int: return 1\n"
+    )
+    assert "has no servers" in cli("call", "mine__look", status=1).stderr
+    config.write_text("mine: {python: mine.py}")
+    assert "indent it under `servers`" in cli("reload", status=2).stderr
+    config.write_text("servers: {mine: {python: mine.py}}")
+    assert cli("reload").stderr == ""
+
+    config.write_text("servers: {mine: {python: mine.py, tools: {mine__look: {ttl: 5s}}}}")
+    assert "matches no tool. Rules take the server's own names. Did you mean 'look'?" in cli("reload").stderr
+    assert "mine__look" in cli("logs").stdout
+    config.write_text("servers: {mine: {python: mine.py, tools: {look: {ttl: 5s}}}}")
+    assert "does nothing on a write" in cli("reload").stderr
+
+    code.write_text("def (")
+    assert "`warmline reload` starts the new code" in cli("status").stdout
+    assert "SyntaxError" in cli("reload", status=1).stderr
 
 
 def test_serve_stays_in_the_foreground_and_refuses_a_second(cli):

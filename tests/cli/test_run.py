@@ -48,6 +48,32 @@ def test_invalid_plan_gives_the_line_of_every_problem(served):
     assert [line.split()[0] for line in lines] == ["plan.yaml:2:", "plan.yaml:5:"]
 
 
+def test_misspelt_or_missing_input_is_refused_before_any_write(served):
+    file = plan(
+        served,
+        """
+        inputs: {text: a}
+        steps:
+          save: {tool: files__write, args: {path: saved.txt, content: {$from: inputs, path: text}}}
+          greet: {tool: t__echo, args: {text: {$from: inputs, path: who}}, after: [save]}
+          spare: {tool: t__echo, args: {text: {$from: inputs, path: more, default: x}}}
+          never: {tool: t__echo, args: {text: {$from: inputs, path: rare}}, when: false}
+        """,
+    )
+    assert served("run", file, "txet=b", status=2).stderr.splitlines() == [
+        "plan.yaml: The plan has no input 'txet'. Did you mean 'text'?",
+        "plan.yaml: The input 'who' is missing. Pass it as NAME=VALUE.",
+    ]
+    assert not (served.folder / "saved.txt").exists()
+    served("run", file, "who=me", "more=y")
+    assert (served.folder / "saved.txt").read_text() == "a"
+
+
+def test_step_that_would_fail_again_is_to_be_mended_not_just_resumed(served):
+    steps = "{a: {tool: t__echo}, b: {tool: t__echo, args: {text: {$from: a, path: nope}}}}"
+    assert served("run", plan(served, f"steps: {steps}"), status=1).stderr.endswith(" --steps FILE\n")
+
+
 def test_bad_file_exits_2_and_starts_nothing(cli):
     for text in ("", "[1]", "steps: {a"):
         assert cli("run", plan(cli, text), status=2).stderr.startswith("plan.yaml:1:")

@@ -247,6 +247,8 @@ def test_tools_are_returned_and_counted(serve, shop):
     assert [tool["name"] for tool in request["tools"]] == ["shop__square", "warmline__read_result"]
     assert request["tokens"]["tools"] > 50
     assert "tools" not in assemble(wl)
+    assert "warning" not in request
+    assert "'git__*'" in assemble(wl, tools=["shop__*", "git__*"])["warning"]["message"]
 
 
 def test_assemblies_expire(daemon):

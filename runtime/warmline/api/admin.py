@@ -59,16 +59,18 @@ def _greet(client: Client, caller: Caller) -> Object:
 def status(client: Client, params: Params) -> Object:
     """The daemon's health. A server's `state` is `starting`, `ready`, `idle` or `down`.
 
+    Its `warnings` tell of rules that do nothing, and of a `python:` file that was edited since its start.
+
     Without `admin`, `servers` is empty and there are no paths.
     """
     services, admin = client.services, client.caller.admin
-    sources, durability = services.dispatcher.registry.sources, services.store.durability()
+    registry, durability = services.dispatcher.registry, services.store.durability()
     details = {"config": str(services.config.path), "url": services.url} if admin else {}
     return {
         "pid": os.getpid(),
         "version": __version__,
         "uptime": time.time() - services.started,
-        "servers": {name: source.status() for name, source in sources.items() if admin},
+        "servers": {name: registry.status(name) for name in registry.sources if admin},
         "memo": services.dispatcher.memo.statistics(),
         "durability": durability if admin else {"store": durability["store"]},
     } | {key: value for key, value in details.items() if value}

@@ -24,6 +24,11 @@ def advice(report: Object, scope: Scope) -> list[str]:
         stopped = "The daemon stopped. Run {} goes on at its next start. To start it and look:"
         lead = stopped if report.get("warning") else "Run {} is still running. To look again:"
         return [lead.format(run), f"  {scope.command('runs show', run)}"]
+    if status == "failed" and report.get("error", {}).get("kind") in ("bad_reference", "invalid_args"):
+        return [
+            f"Run {run} failed. To go on without repeating its writes, put the mended step in a file:",
+            f"  {scope.command('runs resume', run, flags=['--steps', 'FILE'])}",
+        ]
     ending = "failed" if status == "failed" else f"was {status.replace('_', ' ')}"
     return [f"Run {run} {ending}. To resume it:", f"  {scope.command('runs resume', run)}"]
 

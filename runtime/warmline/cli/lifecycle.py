@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import sys
+import time
 from pathlib import Path
 
 import click
 
-from warmline import connect
+from warmline import Client, connect
 from warmline.cli import options, output
 from warmline.client import process
+from warmline.client.results import ServerStatus
 from warmline.errors import BadFile, InvalidRequest
 from warmline.locate import locate
 from warmline.values import Object
@@ -92,6 +94,8 @@ def _describe(report: Object) -> None:
     for server in servers.values():
         if server.get("error"):
             output.say(f"\n{server['error']}")
+        for warning in server.get("warnings", ()):
+            output.say(f"\nWarning: {warning}")
 
 
 def _describe_store(durability: Object) -> None:
@@ -107,15 +111,35 @@ def _describe_store(durability: Object) -> None:
 @options.config
 @options.json
 def reload(config: Path | None, as_json: bool) -> None:
-    """Apply the config again. A bad file changes nothing."""
+    """Apply the config again. A bad file changes nothing.
+
+    Waits for the servers that this starts, and exits 1 if one does not come up.
+    """
     with connect(config=config) as client:
         try:
             changes = client.request("reload")
         except InvalidRequest as error:
             # The wire has one kind for both, and the only input here is the file.
             raise BadFile(error.message) from error
-    if as_json:
-        output.data(changes)
-        return
-    said = [f"{key} {', '.join(changes[key])}" for key in ("added", "changed", "removed") if changes[key]]
-    output.say(f"Reloaded: {'; '.join(said) or 'no server changed'}.")
+        if as_json:
+            output.data(changes)
+        else:
+            said = [
+                f"{key} {', '.join(changes[key])}" for key in ("added", "changed", "removed") if changes[key]
+            ]
+            output.say(f"Reloaded: {'; '.join(said) or 'no server changed'}.")
+        sys.stdout.flush()
+        servers = _settled(client, changes["added"] + changes["changed"])
+    for server in servers:
+        for line in filter(None, (server.error, *(f"Warning: {warning}" for warning in server.warnings))):
+            output.note(line.rstrip())
+    sys.exit(1 if any(server.state == "down" for server in servers) else 0)
+
+
+def _settled(client: Client, names: list[str]) -> list[ServerStatus]:
+    """Those servers once each is up or has failed, which its `start_timeout` bounds."""
+    while True:
+        servers = [server for name, server in client.status().servers.items() if name in names]
+        if all(server.state != "starting" for server in servers):
+            return servers
+        time.sleep(0.02)

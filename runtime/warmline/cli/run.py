@@ -11,6 +11,7 @@ import click
 from warmline import connect
 from warmline.cli import options, pairs, report
 from warmline.cli.drive import drive, located
+from warmline.cli.inputs import declared, slips
 from warmline.config.documents import read_document
 from warmline.errors import BadFile, InvalidPlan
 from warmline.values import Object
@@ -43,6 +44,8 @@ def run(
     if not isinstance(document.value, dict):
         raise BadFile(f"{plan}:1: A plan is a mapping. Start it with `steps:`.")
     given = pairs.typed(pairs.read(inputs, whole), lambda: _input_schema(document.value))
+    if found := slips(document.value, given):
+        raise BadFile("\n".join(f"{plan}: {slip}" for slip in found))
     scope = options.Scope(config, namespace, as_json)
     params = {
         "plan": document.value,
@@ -62,5 +65,5 @@ def run(
 
 def _input_schema(plan: Object) -> Object:
     """All that a plan says of its inputs' types is their defaults."""
-    defaults = plan["inputs"] if isinstance(plan.get("inputs"), dict) else {}
+    defaults = declared(plan)
     return {"properties": {k: {"type": "string"} for k, v in defaults.items() if isinstance(v, str)}}

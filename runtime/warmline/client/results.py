@@ -131,6 +131,7 @@ class ServerStatus(Struct, frozen=True, kw_only=True):
     connections: int = 0
     in_flight: int = 0
     error: str | None = None
+    warnings: list[str] = field(default_factory=list)
 
 
 class MemoStatus(Struct, frozen=True, kw_only=True):

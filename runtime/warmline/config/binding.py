@@ -141,7 +141,7 @@ def _section(
     for key, member in given.items():
         if key not in fields:
             if not binding.ignore_unknown:
-                binding.problems[*path, key] = _unknown(key, fields)
+                binding.problems[*path, key] = _unknown(key, member, fields)
         elif member is not None:
             bound[key] = binding.convert(fields[key], member, (*path, key))
     for key in required:
@@ -151,7 +151,9 @@ def _section(
     return cls(**fit) if all(key in fit for key in required) else _UNFIT
 
 
-def _unknown(key: str, fields: Mapping[str, object]) -> str:
+def _unknown(key: str, value: Json, fields: Mapping[str, object]) -> str:
+    if "servers" in fields and isinstance(value, dict) and value.keys() & {"command", "python", "url"}:
+        return f"Unknown key '{_shown(key)}'. If it is a server, indent it under `servers`."
     fix = did_you_mean(key.lower(), fields) or f" The keys here are {', '.join(fields)}."
     return f"Unknown key '{_shown(key)}'.{fix}"
 

@@ -21,8 +21,9 @@ from warmline.context.scene import Outline, Scene, Scenes
 from warmline.context.tail import Line
 from warmline.dispatch import shapes
 from warmline.dispatch.registry import Registry
+from warmline.dispatch.tool import Tool
 from warmline.effort import aside
-from warmline.errors import CannotFit
+from warmline.errors import CannotFit, UnknownTool
 from warmline.memory.memory import Memory
 from warmline.memory.recall import Found, Question
 from warmline.sessions import records
@@ -87,7 +88,7 @@ class Assembler:
             self._shared_facts(caller),
             self._sessions.read(session, _FIT, compactor.LAST),
         )
-        tools = await self._tools(caller, order, scene)
+        tools, unmatched = await self._tools(caller, order, scene)
         lines = await aside(len(own) + len(shared) > 200, tail.state_lines, own, shared, order.sources)
         budget = (order.budget or scene.head.window or self._settings().window) - order.reserve
         found = await self._recall(scene, order, budget)
@@ -98,7 +99,7 @@ class Assembler:
             format=order.format,
             length=scene.head.length,
             tool_tokens=estimate_value(tools) if tools else 0,
-            warning=values.decode(last.value).get("warning") if last else None,
+            warning=unmatched or (values.decode(last.value).get("warning") if last else None),
             system=records.read_stored(scene.system) if scene.system else None,
             outline=scene.outline,
             tools=tools,
@@ -133,19 +134,23 @@ class Assembler:
         """A ticket has what its brief gave it of the namespace's state, and no more."""
         return [] if caller.ticket else await self._state.facts(caller.namespace, None)
 
-    async def _tools(self, caller: Caller, order: Order, scene: Scene) -> list[Object]:
+    async def _tools(self, caller: Caller, order: Order, scene: Scene) -> tuple[list[Object], Object | None]:
+        """The schemas, and a warning if a glob matches no tool."""
         # Bedrock refuses a history with tool blocks unless some tool is offered.
         if order.tools is None and not (order.format == "bedrock" and scene.head.has_calls):
-            return []
+            return [], None
         globs = order.tools or ()
         listed = await self._registry.tools(caller) if globs else []
-        chosen = [
-            t
-            for t in listed
-            if t.name != READ_RESULT and (values.matches(t.full_name, globs) or t.name in globs)
-        ]
+        chosen = [tool for tool in listed if tool.name != READ_RESULT and _is_named(tool, globs)]
         chosen += [tool for tool in self._registry.own if tool.name == READ_RESULT]
-        return [shapes.describe(tool, order.format) for tool in chosen]
+        idle = next((glob for glob in globs if not any(_is_named(tool, (glob,)) for tool in chosen)), None)
+        warning = UnknownTool(f"No tool matches '{idle!s:.200}'. Check the name, and that its server is up.")
+        schemas = [shapes.describe(tool, order.format) for tool in chosen]
+        return schemas, None if idle is None else warning.brief()
+
+
+def _is_named(tool: Tool, globs: tuple[str, ...]) -> bool:
+    return values.matches(tool.full_name, globs) or tool.name in globs
 
 
 def _stood(fact: Fact, scope: str) -> Object:

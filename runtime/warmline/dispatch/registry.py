@@ -8,8 +8,6 @@ from collections.abc import Callable, Coroutine, Mapping
 from pathlib import Path
 from typing import Any
 
-import structlog
-
 from warmline.caller import Caller
 from warmline.config.settings import Server
 from warmline.dispatch.archive import Archive
@@ -20,9 +18,7 @@ from warmline.dispatch.tool import Tool, may_belong
 from warmline.dispatch.watch import Watch
 from warmline.errors import Conflict, Denied, NotFound, UnknownTool, did_you_mean
 from warmline.upstream.carriers import Surroundings
-from warmline.values import Object, matches
-
-_log = structlog.get_logger()
+from warmline.values import Object
 
 
 class Registry:
@@ -86,6 +82,12 @@ class Registry:
         self._rewatch(name, ())
         return self._in_background(source.close(self.drain))
 
+    def status(self, name: str) -> Object:
+        source = self.sources[name]
+        edited = f"The file of server '{name}' has changed. `warmline reload` starts the new code."
+        warnings = source.warnings + [edited] * (self._edits[name] != _edit(source.server))
+        return source.status() | ({"warnings": warnings} if warnings else {})
+
     def register(self, tool: Tool) -> None:
         self.own.append(tool)
         self._tools[tool.name] = tool
@@ -136,6 +138,8 @@ class Registry:
         hint = "".join(f" Did you mean '{n}'?" for n in [n for n in names if n.endswith(f"__{name}")][:1])
         hint = hint or did_you_mean(name, names) or " List the tools to see their names."
         server, separator, _ = name.partition("__")
+        if caller.admin and not self.sources:
+            hint += " This daemon has no servers. `warmline status` shows which config it looked for."
         if separator and server not in self.sources and caller.admin and server != "warmline":
             hint += f" If the server '{server[:200]}' is new in the config, run `warmline reload`."
         raise UnknownTool(f"There is no tool '{name[:200]}'.{hint}")
@@ -155,8 +159,6 @@ class Registry:
             self._tools[tool.name] = self._tools[tool.full_name] = tool
         if gone:
             self._memo.drop(set(gone).__contains__)
-        if new and new[0].server in self.sources:
-            _warn_of_idle_rules(self.sources[new[0].server])
         if gone or new:
             self.announce((gone or new)[0].server, "notifications/tools/list_changed", {})
 
@@ -183,16 +185,6 @@ def _edit(server: Server) -> int | None:
         return os.stat(server.python).st_mtime_ns if server.python and os.path.isabs(server.python) else None
     except OSError:
         return None
-
-
-def _warn_of_idle_rules(source: Source) -> None:
-    """Which tools a server has is known only now, so `warmline check` cannot say this."""
-    for glob, rule in source.server.tools.items():
-        ruled = [tool for name, tool in source.tools.items() if matches(name, (glob,))]
-        if not ruled:
-            _log.warning("rule matches no tool; use the server's own names", server=source.name, rule=glob)
-        elif rule.ttl and all(tool.policy.traits.writes for tool in ruled):
-            _log.warning("ttl does nothing on a write; add `effect: read`", server=source.name, rule=glob)
 
 
 def _granted(tool: Tool, caller: Caller) -> Tool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 from contextlib import suppress
 from contextvars import Context
 from math import inf
@@ -17,7 +17,7 @@ from warmline.config.settings import Retry, Server
 from warmline.dispatch.archive import Archive
 from warmline.dispatch.tool import Tool
 from warmline.effort import Tasks
-from warmline.errors import InvalidRequest, Timeout, Unavailable, WarmlineError
+from warmline.errors import InvalidRequest, Timeout, Unavailable, WarmlineError, did_you_mean
 from warmline.mcp import headers
 from warmline.mcp.protocol import METHOD_NOT_FOUND
 from warmline.rpc.peer import RemoteError
@@ -26,7 +26,7 @@ from warmline.upstream.connection import Connection
 from warmline.upstream.isolation import Isolation, Resets
 from warmline.upstream.pool import Pool
 from warmline.upstream.retry import Down, pause_after
-from warmline.values import Json, Object
+from warmline.values import Json, Object, matches
 
 T = TypeVar("T")
 
@@ -58,6 +58,7 @@ class Source:
         self._isolation = Isolation(name, server, surroundings, self)
         self.tools: dict[str, Tool] = {}
         self.capabilities: Object = {}
+        self.warnings: list[str] = []
         self.listed = False
         self.relisting: asyncio.Task[None] | None = None
         """Set while `tools` is known to be out of date."""
@@ -271,3 +272,21 @@ class Source:
             [tool for name, tool in before.items() if self.tools.get(name) is not tool],
             [tool for name, tool in self.tools.items() if before.get(name) is not tool],
         )
+        earlier, self.warnings = (
+            self.warnings,
+            list(self._idle_rules()) if self.listed and definitions else [],
+        )
+        for warning in self.warnings:
+            if warning not in earlier:
+                _log.warning("a rule does nothing", server=self.name, error=warning)
+
+    def _idle_rules(self) -> Iterator[str]:
+        """Which tools a server has is known only once it runs, so `warmline check` cannot say this."""
+        for glob, rule in self.server.tools.items():
+            ruled = [tool for name, tool in self.tools.items() if matches(name, (glob,))]
+            lead = f"The rule '{glob}' of server '{self.name}'"
+            if not ruled:
+                hint = did_you_mean(glob.removeprefix(f"{self.name}__"), self.tools)
+                yield f"{lead} matches no tool. Rules take the server's own names.{hint}"
+            elif rule.ttl and all(tool.policy.traits.writes for tool in ruled):
+                yield f"{lead} has a `ttl`, which does nothing on a write. Add `effect: read`."

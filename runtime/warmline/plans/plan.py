@@ -102,7 +102,9 @@ def parse(text: Json, max_steps: int, findings: Findings) -> Plan:
     """The plan, as far as it makes sense. It may run only if `findings` stays empty."""
     written = text.get("steps") if isinstance(text, dict) else None
     if not isinstance(written, dict):
-        findings.add(("steps",), "A plan is a mapping whose `steps` maps each step's id to {tool, args}.")
+        shape = "A plan is a mapping whose `steps` maps each step's id to {tool, args}."
+        fix = " This is a string: load the file or parse the text first." if isinstance(text, str) else ""
+        findings.add(("steps",), shape + fix)
         return Plan({}, {}, "continue", None, {}, text)
     if len(written) > max_steps:
         raise TooLarge(f"The plan has {len(written):,} steps, over limits.steps ({max_steps:,}). Split it.")

@@ -81,7 +81,8 @@ class Revision:
                     if reference.source in blank and reference.path and reference.default is None:
                         raise InvalidRequest(
                             f"Step '{step.id}' reads '{reference.path.text}' in the value of "
-                            f"'{reference.source}'. Settle it with the `value` that the tool returned."
+                            f"'{reference.source}'. Settle it with the `value` that the tool returned "
+                            "(on the command line, --value JSON)."
                         )
 
     def resume(self, plan: Plan, redo: Collection[str], repeat: Collection[str]) -> None:

@@ -163,7 +163,8 @@ class _Process:
 
     async def run(self) -> None:
         if not all(map(importlib.util.find_spec, _LIBRARIES)):
-            self._ended("Searching by meaning needs an extra: pip install 'warmline[semantic]'.")
+            fix = "pip install 'warmline[semantic]', then `warmline reload`"
+            self._ended(f"Searching by meaning needs an extra: {fix}.")
             return
         try:
             async with self._child() as output:
