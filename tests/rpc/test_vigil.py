@@ -47,6 +47,21 @@ async def test_only_a_peer_that_was_prompt_last_time_is_polled_for(watched, hist
     assert not await watched.polls()
 
 
+async def test_peer_that_polling_makes_late_is_soon_left_alone_and_later_tried_again(watched):
+    async def exchanges(count, moments_if_polled):
+        polled = 0
+        for _ in range(count):
+            watched.vigil.sent()
+            polled += (polls := await watched.polls())
+            watched.now += (moments_if_polled if polls else 0.5) * vigil.MOMENT
+            watched.vigil.heard()
+            await asyncio.sleep(0)
+        return polled
+
+    assert await exchanges(2000, 1.5) < 10
+    assert await exchanges(2000, 0.5) >= 2000 - vigil.LONGEST_REST
+
+
 async def test_nothing_is_polled_for_unless_it_is_enabled(watched, monkeypatch):
     monkeypatch.setattr(vigil, "enabled", False)
     watched.exchange(0.5)
