@@ -127,4 +127,7 @@ def test_reload_picks_up_an_edited_tool_and_logs_rules_that_do_nothing(daemon, t
     assert 'n: "x" is not of type "integer"' in wl.refused("tools.call", tool="m__f", args={"n": "x"}).message
     (tmp_path / "m.py").write_text(source.format(100))
     assert (wl.ask("reload")["changed"], wl.value("m__f", n=1)) == (["m"], 101)
-    until(lambda: {line.get("rule") for line in running.log()} >= {"m__f", "f"})
+    unmatched, useless = warnings = wl.ask("status")["servers"]["m"]["warnings"]
+    assert "'m__f' of server 'm' matches no tool" in unmatched
+    assert "'f' of server 'm' has a `ttl`, which does nothing on a write" in useless
+    until(lambda: {line.get("error") for line in running.log()} >= set(warnings))
