@@ -8,7 +8,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 
 NODE_SERVERS := @modelcontextprotocol/server-filesystem@2026.8.31 \
-	@modelcontextprotocol/server-everything@2026.8.31 supergateway@4.0.0
+	@modelcontextprotocol/server-everything@2026.8.31
 PYTHON_SERVERS := mcp-server-git==2026.10.19 mcp-server-time==2026.10.19
 # The last line of the official SDK that has a WebSocket transport.
 OLD_SDK := mcp==1.30.0 websockets uvicorn
