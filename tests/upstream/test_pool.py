@@ -1,6 +1,8 @@
 import asyncio
+import gc
 import os
 import signal
+import weakref
 from contextlib import suppress
 from math import inf
 
@@ -131,6 +133,17 @@ async def test_session_that_waits_for_its_blocked_connection_holds_up_nobody_els
     finally:
         quirky.open("go")
     assert await blocked == await queued != other
+
+
+async def test_session_that_never_comes_back_does_not_keep_its_dead_connection(open_pool, quirky):
+    pool = await open_pool(quirky.server())
+    connection = weakref.ref(await connection_of(pool, "gone"))
+    first = await pid(pool)
+    os.kill(first, signal.SIGKILL)
+    await eventually(lambda: len(quirky.pids()) == 2)
+    assert await pid(pool) != first
+    gc.collect()
+    assert connection() is None
 
 
 async def test_hung_server_is_replaced_once_its_calls_have_timed_out(open_pool, quirky):

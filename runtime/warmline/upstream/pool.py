@@ -224,3 +224,8 @@ class Pool:
         self.error = error
         if not self._is_connected():
             self._refuse_waiters(Down(error.message, **error.data) if failures > 3 else error)
+
+    def on_closed(self, connection: Connection) -> None:
+        """Most sessions never call again, and each would keep its dead connection in memory."""
+        for session in [session for session, held in self._sessions.items() if held is connection]:
+            del self._sessions[session]

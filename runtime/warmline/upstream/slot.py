@@ -43,6 +43,8 @@ class Owner(Protocol):
 
     def on_failed(self, error: WarmlineError, failures: int) -> None: ...
 
+    def on_closed(self, connection: Connection) -> None: ...
+
 
 class Slot:
     def __init__(self, owner: Owner) -> None:
@@ -70,6 +72,7 @@ class Slot:
                     self.connection = None
                     self._owner.on_lost()
                 await _uninterrupted(asyncio.create_task(connection.close()))
+            self._owner.on_closed(connection)
             if retired or self._owner.is_surplus(self):
                 return
             await self._back_off()
