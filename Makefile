@@ -37,7 +37,7 @@ help:
 	@echo "make bench        time Warmline beside its peers; ARGS=--help lists the options"
 	@echo "make conformance  run the official MCP conformance suite against the gateway and the upstream client"
 	@echo "make chaos        kill the daemon 500 times and disrupt a fleet, and check that no write repeats and no result is lost"
-	@echo "make soak         ten minutes of mixed load, kills and reloads, in which nothing may grow; ARGS=--help lists the options"
+	@echo "make soak         ten minutes of mixed load, kills and reloads, that watches for growth; ARGS=--help lists the options"
 	@echo "make lint         check style, types and imports"
 	@echo "make docs         regenerate the protocol page from the method table"
 	@echo "make setup        install Warmline and its development tools into .venv"

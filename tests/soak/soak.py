@@ -138,7 +138,7 @@ def main():
         print(f"{number:>7,}  {what}")
     assert counts["dropped by retention"], "the soak ended before the first sweep"
     assert not (grown := gauges.growth(soak.samples)), "; ".join(grown)
-    print("Every answer was right, and nothing grew after the warm-up.")
+    print("Every answer was right, and each gauge stayed within its slack after the warm-up.")
 
 
 if __name__ == "__main__":
