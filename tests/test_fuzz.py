@@ -236,6 +236,7 @@ SOUND = {
     **FACT,
     "session": "s",
     "owner": "ann",
+    "env": {"FUZZED": "1"},
     "run": "r",
     "query": "rows",
     "text": "rows",

@@ -41,6 +41,16 @@ def test_search_order(folder, monkeypatch):
     assert locate(write(folder / "named.yaml")).config == folder / "named.yaml"
 
 
+def test_search_goes_upwards_and_takes_only_a_file_that_the_user_owns(folder, monkeypatch):
+    write(folder / "warmline.yaml")
+    nearest = write(folder / "a/warmline.yaml")
+    (folder / "a/b/warmline.yaml/c").mkdir(parents=True)
+    monkeypatch.chdir(folder / "a/b/warmline.yaml/c")
+    assert locate().config == nearest
+    monkeypatch.setattr("os.geteuid", lambda: nearest.stat().st_uid + 1)
+    assert locate().config == folder / "user/warmline/warmline.yaml"
+
+
 def test_only_the_users_file_may_be_missing(folder):
     assert locate(locate().config) == locate()
     with pytest.raises(BadFile, match=r"gone\.yaml: No such file"):

@@ -1,4 +1,10 @@
-from tests.harness import until
+import json
+
+import warmline
+from tests.harness import alive, until
+from tests.where import where
+from warmline.base.locate import locate
+from warmline.client import process
 
 
 def test_status_and_stop_launch_nothing(cli):
@@ -53,3 +59,32 @@ def test_serve_stays_in_the_foreground_and_refuses_a_second(cli):
             child.terminate()
         child.communicate()
     assert child.returncode == 0
+
+
+def test_serve_replaces_a_daemon_that_a_client_started_and_reload_brings_the_shells_variables(cli):
+    config = cli.folder / "warmline.yaml"
+    good = json.dumps({"servers": {"s": where("${TOKEN:-unset}")}})
+    config.write_text(good)
+    first = cli.json("start")["pid"]
+    config.write_text("bad: 1")
+    cli("serve", "--replace", status=2)
+    assert alive(first)
+    config.write_text(good)
+    with cli.spawn("serve", "--replace") as service:
+        try:
+            until(lambda: process.holder(locate(config)) == service.pid, "the new daemon")
+            cli("reload", env={"TOKEN": "new", "NOT_TEXT": "\udcff"})
+            with warmline.connect(config=config) as wl:
+                assert (wl.status().pid, wl.call("s__where").value["args"]) == (service.pid, ["new"])
+        finally:
+            service.terminate()
+            service.communicate()
+
+
+def test_client_of_another_version_says_so_once(shared_daemon, monkeypatch, caplog):
+    monkeypatch.setattr("warmline.client.transport.blocking_socket.__version__", "99.0")
+    for _ in range(2):
+        warmline.connect(config=shared_daemon.config).close()
+    [message] = caplog.messages
+    assert f"99.0 is installed here, but the running daemon is {warmline.__version__}" in message
+    assert f"warmline stop -c {shared_daemon.config}" in message

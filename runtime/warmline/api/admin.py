@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from warmline.api.method import ClientConnection, Name, Params
+from warmline.base.errors import Denied, InvalidRequest
 from warmline.base.redaction import Secrets
 from warmline.base.values import Object, matches
 from warmline.base.version import __version__
@@ -30,9 +31,13 @@ class DaemonControl(Protocol):
     def url(self) -> str | None:
         """Where the HTTP listener is, if there is one."""
 
-    async def reload(self) -> Object: ...
+    async def reload(self, env: dict[str, str]) -> Object: ...
 
     async def open_dashboard(self) -> Object: ...
+
+
+class Reload(Params):
+    env: dict[str, str] | None = None
 
 
 class AddServer(Params):
@@ -97,9 +102,17 @@ class AdminHandlers:
                 status["url"] = self._daemon.url
         return status
 
-    async def reload(self, client: ClientConnection, params: Params) -> Object:
-        """Read the config again. A bad file changes nothing."""
-        return await self._daemon.reload()
+    async def reload(self, client: ClientConnection, params: Reload) -> Object:
+        """Read the config and its env files again. A bad file changes nothing.
+
+        `env` sets variables in the daemon's environment first. Only the socket may give it.
+        """
+        env = params.env or {}
+        if env and not client.caller.on_socket:
+            raise Denied("`env` decides which programs run, so it is only for the socket. Leave it out.")
+        if any("\0" in name + value or "=" in name for name, value in env.items()):
+            raise InvalidRequest("`env` cannot hold a NUL, or a name with '='. Remove it.")
+        return await self._daemon.reload(env)
 
     async def open_dashboard(self, client: ClientConnection, params: Params) -> Object:
         """The [dashboard](dashboard.md)'s address, and a code that signs one browser in within 2 minutes."""
@@ -107,7 +120,8 @@ class AdminHandlers:
 
     async def add_server(self, client: ClientConnection, params: AddServer) -> Object:
         """Add a server, written as in the config, until the daemon stops. Answers after its first attempt."""
-        settings, secrets = parse_server(params.name, params.server, self._config().base)
+        config = self._config()
+        settings, secrets = parse_server(params.name, params.server, config.base, config.variables)
         self._secrets.add(secrets)
         protect(self._config(), [settings, *(source.server for source in self._registry.sources.values())])
         server = self._registry.add(params.name, settings)

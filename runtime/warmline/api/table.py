@@ -69,7 +69,7 @@ METHODS: dict[str, Method] = {
         Scope.NAMESPACE,
         resend=READ,
     ),
-    "reload": Method(Params, AdminHandlers.reload, "{added, changed, removed}", Scope.ADMIN),
+    "reload": Method(admin.Reload, AdminHandlers.reload, "{added, changed, removed}", Scope.ADMIN),
     "namespaces.list": Method(Params, ConnectionHandlers.list_namespaces, "{namespaces}", Scope.NAMESPACE),
     "dashboard.open": Method(Params, AdminHandlers.open_dashboard, "{url, code}", Scope.SOCKET),
     "mcp.attach": Method(connection.AttachMcp, ConnectionHandlers.attach_mcp, "{}", Scope.SOCKET),

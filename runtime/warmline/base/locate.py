@@ -84,16 +84,35 @@ def private_place(config: Path, folder: Path) -> Place:
 
 
 def find_config(config: str | os.PathLike[str] | None = None) -> Path:
-    """`config`, else $WARMLINE_CONFIG, ./warmline.yaml or the user's file, which alone may be missing."""
+    """`config`, else $WARMLINE_CONFIG, the nearest file or the user's, which alone may be missing."""
     named = config or os.environ.get("WARMLINE_CONFIG")
     if not named:
-        return _real(FILE_NAME) if os.path.exists(FILE_NAME) else user_config()
+        return _nearest_config() or user_config()
     path = _real(os.path.expanduser(named))
     # A client names the user's file to the daemon that it starts, whether or not it exists.
     if not os.path.exists(path) and path != user_config():
         source = "the path" if config else "WARMLINE_CONFIG"
         raise BadFile(f"{path}: No such file. Correct {source}, or make one with `warmline init`.")
     return path
+
+
+def _nearest_config() -> Path | None:
+    """Above the current folder only the user's own file counts: anyone can leave one in /tmp."""
+    if os.path.exists(FILE_NAME):
+        return _real(FILE_NAME)
+    with suppress(OSError):  # The current folder may have been removed.
+        for folder in Path.cwd().parents:
+            if _is_own_file(folder / FILE_NAME):
+                return _real(folder / FILE_NAME)
+    return None
+
+
+def _is_own_file(path: Path) -> bool:
+    """A link must be the user's too, or another could choose which of the user's files is run."""
+    try:
+        return path.is_file() and path.lstat().st_uid == path.stat().st_uid == os.geteuid()
+    except OSError:
+        return False
 
 
 def user_config() -> Path:

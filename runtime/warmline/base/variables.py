@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 
 from warmline.base.errors import InvalidRequest
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)(?::-((?:(?!\$\{)[^}])*))?\})?")
 
 
-def expand(text: str, used: dict[str, str] | None = None) -> str:
+def expand(text: str, used: dict[str, str] | None = None, environment: Mapping[str, str] = os.environ) -> str:
     """Replace `${VAR}`, `${VAR:-default}` and `$${`, noting in `used` what each variable gave.
 
     As in a shell, the default also stands in for an empty variable, and what a variable holds is
@@ -25,7 +26,7 @@ def expand(text: str, used: dict[str, str] | None = None) -> str:
             raise InvalidRequest(
                 "'${' does not begin a variable. Write ${NAME}, ${NAME:-default}, or $${ for a literal ${."
             )
-        value = os.environ.get(name)
+        value = environment.get(name)
         if not value and default is not None:
             value = default
         if value is None:

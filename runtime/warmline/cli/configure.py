@@ -63,7 +63,9 @@ def check(config: Path | None, as_json: bool) -> None:
     """Validate the config, launching nothing."""
     loaded = load(config)
     if not loaded.path.exists():
-        raise BadFile(f"There is no ./warmline.yaml and no {loaded.path}. `warmline init` writes one.")
+        raise BadFile(
+            f"There is no warmline.yaml here or above, and no {loaded.path}. `warmline init` writes one."
+        )
     if dead := describe_dead(loaded, [*dead_globs(loaded.settings), *idle_in_config(loaded.settings)]):
         raise BadFile("\n".join(dead))
     servers = list(loaded.settings.servers)

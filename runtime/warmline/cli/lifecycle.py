@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import re
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
@@ -16,14 +19,22 @@ from warmline.cli import options, output
 from warmline.client import process
 from warmline.client.results import ServerStatus
 
+_NOT_TEXT = re.compile("[\ud800-\udfff]")
+
 
 @click.command()
 @options.config
-def serve(config: Path | None) -> None:
+@click.option("--replace", is_flag=True, help="First stop the daemon that is running, if there is one.")
+def serve(config: Path | None, replace: bool) -> None:
     """Run the daemon in the foreground, logging to the terminal."""
+    from warmline.config.load import load
     from warmline.daemon import main
 
-    sys.exit(main.serve(config, terminal=True))
+    with ExitStack() as stack:
+        if replace:
+            load(config)  # A bad config must not cost the daemon that works.
+            stack.enter_context(process.replacing(locate(config)))
+        sys.exit(main.serve(config, terminal=True))
 
 
 @click.command()
@@ -118,13 +129,13 @@ def _describe_store(durability: Object) -> None:
 @options.config
 @options.json
 def reload(config: Path | None, as_json: bool) -> None:
-    """Apply the config again. A bad file changes nothing.
+    """Apply the config again, with this shell's variables. A bad file changes nothing.
 
     Waits for the servers that this starts, and exits 1 if one does not come up.
     """
     with connect(config=config) as client:
         try:
-            changes = client.request("reload")
+            changes = client.request("reload", {"env": _environment()})
         except InvalidRequest as error:
             # The wire has one kind for both, and the only input here is the file.
             raise BadFile(error.message) from error
@@ -144,6 +155,11 @@ def reload(config: Path | None, as_json: bool) -> None:
             output.note(f"Warning: {warning}".rstrip())
     if any(server.state == "down" for server in servers):
         sys.exit(1)
+
+
+def _environment() -> dict[str, str]:
+    """Without the variables that are not UTF-8, which the protocol cannot carry."""
+    return {name: value for name, value in os.environ.items() if not _NOT_TEXT.search(name + value)}
 
 
 def _wait_for_servers(client: Client, names: list[str]) -> list[ServerStatus]:

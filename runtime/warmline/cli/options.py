@@ -17,7 +17,7 @@ config = click.option(
     "--config",
     type=click.Path(dir_okay=False, path_type=Path),
     metavar="FILE",
-    help="The config. Default: $WARMLINE_CONFIG, ./warmline.yaml, then your config folder.",
+    help="The config. Default: $WARMLINE_CONFIG, the nearest warmline.yaml, then your config folder.",
 )
 json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 namespace = click.option("--namespace", metavar="NAME", help="The namespace to work in.")

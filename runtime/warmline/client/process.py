@@ -80,6 +80,20 @@ def stop(place: Place, timeout: float = START_TIMEOUT) -> bool:
     return True
 
 
+@contextmanager
+def replacing(place: Place) -> Iterator[None]:
+    """Stop the daemon there, and keep clients from launching another. Raises as `stop` does."""
+    deadline = time.monotonic() + START_TIMEOUT
+    while time.monotonic() < deadline:
+        with _launch_lock(place) as locked:
+            stop(place)
+            if locked:
+                yield
+                return
+        time.sleep(_POLL)
+    raise _not_answering(place)
+
+
 def holder(place: Place) -> int | None:
     """The pid of the daemon that holds the lock, or None if none lives."""
     deadline = time.monotonic() + _PID_TIMEOUT

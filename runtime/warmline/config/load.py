@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,9 +13,9 @@ from warmline.base.documents import KeyPath, ParsedDocument, read_document
 from warmline.base.errors import BadFile, InvalidRequest
 from warmline.base.locate import MAX_CONFIG_SIZE, Place, find_config, place_of, private_place
 from warmline.base.values import Json, Object
-from warmline.base.variables import expand
 from warmline.config import listening, servers
 from warmline.config.binding import Binding, Problem, describe
+from warmline.config.expansion import Expansion
 from warmline.config.globs import DeadGlob, dead_globs, dead_server_rules
 from warmline.config.secrets import find_secrets
 from warmline.config.settings import Config, PrivateRun, Rule, Server, Settings, Summarizer
@@ -24,7 +24,11 @@ from warmline.config.store_url import parse_store_url
 _MOST_PROBLEMS_SHOWN = 50
 
 
-def load(config: str | os.PathLike[str] | None = None, private: PrivateRun | None = None) -> Config:
+def load(
+    config: str | os.PathLike[str] | None = None,
+    private: PrivateRun | None = None,
+    environment: Mapping[str, str] = os.environ,
+) -> Config:
     """Find and read the config. Raises BadFile, which lists every problem with its file and line."""
     path = find_config(config)
     document = ParsedDocument(path, None)
@@ -32,9 +36,8 @@ def load(config: str | os.PathLike[str] | None = None, private: PrivateRun | Non
         document = read_document(path, max_size=MAX_CONFIG_SIZE)
     base = private.base if private else path.parent
     binding = Binding(base, document.source_map.spellings)
-    variables: dict[str, str] = {}
-    written = _expand(document.value, (), binding, variables)
-    settings = _bind_settings(written, binding)
+    expansion = Expansion(binding)
+    settings = _bind_settings(expansion.config(document.value, environment), binding)
     place = _place(document, binding)
     if settings is None or place is None or binding.problems:
         raise _bad_file(document, binding)
@@ -42,13 +45,22 @@ def load(config: str | os.PathLike[str] | None = None, private: PrivateRun | Non
         settings,
         state_dir=place.state_dir,
         socket=place.socket,
-        servers={name: servers.complete(server, base) for name, server in settings.servers.items()},
+        servers={
+            name: servers.complete(server, base, expansion.of_server[name])
+            for name, server in settings.servers.items()
+        },
     )
-    secrets = find_secrets(settings, variables)
+    secrets = find_secrets(settings, expansion.used) | expansion.secrets
     if private:
         settings = _kept_private(settings, private_place(path, private.folder))
     return Config(
-        path=path, settings=settings, private=private, secrets=secrets, lines=document.source_map.lines
+        path=path,
+        settings=settings,
+        private=private,
+        secrets=secrets,
+        environment=dict(environment),
+        variables=expansion.variables,
+        lines=document.source_map.lines,
     )
 
 
@@ -57,19 +69,22 @@ def _kept_private(settings: Settings, place: Place) -> Settings:
     return replace(settings, state_dir=place.state_dir, socket=place.socket, store=None, http=http)
 
 
-def parse_server(name: str, value: Json, base: Path) -> tuple[Server, frozenset[str]]:
+def parse_server(
+    name: str, value: Json, base: Path, variables: Mapping[str, str] = os.environ
+) -> tuple[Server, frozenset[str]]:
     """A server as the config would give it, and its secrets. Raises InvalidRequest."""
     binding = Binding(base)
     path = ("servers", name)
-    variables: dict[str, str] = {}
-    written = _expand(value, path, binding, variables)
+    expansion = Expansion(binding)
+    written = expansion.server(name, value, variables)
     server = binding.bind(Server, written, path)
     if server is not None:
         _check_server(name, server, written, binding)
         _report_unsafe(dead_server_rules(name, server), binding)
     _raise_problems(binding)
     assert server is not None
-    return servers.complete(server, base), find_secrets(server, variables)
+    secrets = find_secrets(server, expansion.used) | expansion.secrets
+    return servers.complete(server, base, expansion.of_server[name]), secrets
 
 
 def parse_rule(value: Json) -> Rule:
@@ -102,20 +117,6 @@ def describe_dead(config: Config, dead: Iterable[DeadGlob]) -> list[str]:
         line = config.lines.get(each.key) or config.lines.get(each.key[:-1], 1)
         found.setdefault(each.key, (line, describe(each.key, _redact(config.secrets, each.message))))
     return [f"{config.path}:{line}: {text}" for line, text in sorted(found.values())]
-
-
-def _expand(value: Json, path: KeyPath, binding: Binding, used: dict[str, str]) -> Json:
-    if isinstance(value, dict):
-        return {key: _expand(member, (*path, key), binding, used) for key, member in value.items()}
-    if isinstance(value, list):
-        return [_expand(item, (*path, index), binding, used) for index, item in enumerate(value)]
-    if not isinstance(value, str):
-        return value
-    try:
-        return expand(value, used)
-    except InvalidRequest as error:
-        binding.report(path, error.message)
-        return value
 
 
 def _bind_settings(written: Json, binding: Binding) -> Settings | None:
@@ -227,9 +228,10 @@ def _missing(server: Server) -> Iterator[tuple[str, str]]:
         yield "cwd", f"{server.cwd} is not a folder. Create it, or correct the path."
     if server.ca_file and not os.path.isfile(server.ca_file):
         yield "ca_file", f"{server.ca_file} is not a file. Correct the path."
-    for path in server.watch:
-        if not os.path.exists(path):
-            yield "watch", f"{path} does not exist. Create it, or correct the path."
+    for key, paths in (("watch", server.watch), ("env_file", server.env_file)):
+        for path in paths:
+            if not os.path.exists(path):
+                yield key, f"{path} does not exist. Create it, or correct the path."
 
 
 def _not_runnable(command: str) -> str:

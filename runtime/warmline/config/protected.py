@@ -24,7 +24,7 @@ _ENV_FILE_FLAGS = ("--env-file", "--env-file-if-exists", "--envfile", "--dotenv"
 
 def protect(config: Config, servers: Iterable[Server]) -> None:
     """Keep `files` servers from what the config and those servers depend on. Raises `Unavailable`."""
-    secrets = [str(config.path)]
+    secrets = [str(config.path), *map(str, config.settings.env_file)]
     code: list[str] = []
     programs: list[PythonProgram] = []
     http = config.settings.http
@@ -32,6 +32,7 @@ def protect(config: Config, servers: Iterable[Server]) -> None:
         secrets.append(str(http.tls.key or http.tls.cert))
         code.append(str(http.tls.cert))
     for server in servers:
+        secrets += map(str, server.env_file)
         if server.ca_file:
             code.append(str(server.ca_file))
         if server.python:

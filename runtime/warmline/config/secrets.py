@@ -28,6 +28,12 @@ def find_secrets(section: object, variables: Mapping[str, str]) -> frozenset[str
     return frozenset(secret for secret in found if len(secret) >= _SHORTEST)
 
 
+def all_secret(variables: Mapping[str, str]) -> frozenset[str]:
+    """For an env file, where any value may be a secret. A server's output is cleaned line by line."""
+    lines = (line.strip() for value in variables.values() for line in (value, *value.splitlines()))
+    return find_secrets(variables, {}) | {line for line in lines if len(line) >= _SHORTEST}
+
+
 def _within(value: object, name: str) -> Iterator[str]:
     if isinstance(value, Struct):
         for key, member in structs.asdict(value).items():

@@ -80,14 +80,14 @@ def _check_when(when: When | None) -> str | None:
     return None
 
 
-def complete(server: Server, base: Path) -> Server:
+def complete(server: Server, base: Path, from_env_file: dict[str, str]) -> Server:
     """A checked server with its paths made absolute and its dependent defaults filled in."""
     if server.command and "/" in server.command:
         server = replace(server, command=str(absolute(server.command, base)))
     if server.python and _is_file(server.python):
         server = replace(server, python=str(absolute(server.python, base)))
     pool = replace(server.pool, max=max(server.pool.min, server.pool.max))
-    return replace(server, cwd=server.cwd or base, pool=pool)
+    return replace(server, cwd=server.cwd or base, pool=pool, env=from_env_file | server.env)
 
 
 def _is_file(python: str) -> bool:

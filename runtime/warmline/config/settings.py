@@ -69,6 +69,8 @@ class Server(Section, frozen=True, kw_only=True):
     """An absolute path to a file, or a module name."""
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
+    """Once loaded, with the variables of `env_file`."""
+    env_file: tuple[Path, ...] = ()
     cwd: Path | None = None
     """Once loaded, the config's folder unless given."""
     pool: PoolSize = PoolSize()
@@ -164,6 +166,7 @@ class Traces(Section, frozen=True, kw_only=True):
 class Settings(Section, frozen=True, kw_only=True):
     state_dir: Path
     socket: Path
+    env_file: tuple[Path, ...] = ()
     store: str | None = None
     """A Redis URL. None is SQLite in `state_dir`."""
     lease: Duration = 10.0
@@ -201,6 +204,10 @@ class Config(Struct, frozen=True, kw_only=True):
     private: PrivateRun | None = None
     secrets: frozenset[str] = frozenset()
     """Strings that must never appear in a log or an error."""
+    environment: dict[str, str] = field(default_factory=dict)
+    """The daemon's own, with what reloads have brought."""
+    variables: dict[str, str] = field(default_factory=dict)
+    """What `${...}` can name: `environment`, and the variables of `env_file`."""
     lines: dict[tuple[str | int, ...], int] = field(default_factory=dict)
 
     @property

@@ -221,10 +221,11 @@ class Daemon:
             "started", version=__version__, pid=os.getpid(), config=config.path, socket=config.settings.socket
         )
 
-    async def reload(self) -> Object:
-        """Read the config again. A bad file changes nothing."""
+    async def reload(self, env: dict[str, str]) -> Object:
+        """Read the config again, with those variables set from now on. A bad file changes nothing."""
         async with self._reloading:
-            config = await asyncio.to_thread(load, self._config.path, self._config.private)
+            environment = self._config.environment | env
+            config = await asyncio.to_thread(load, self._config.path, self._config.private, environment)
             for key in _FIXED:
                 if _setting(config, key) != _setting(self._config, key):
                     raise BadFile(
@@ -329,6 +330,7 @@ class Daemon:
         self._embedder.configure(settings.memory.embeddings, config.base)
         self._dispatcher.set_quarantine(settings.memo.quarantine)
         self._memo.resize(settings.memo.max_size)
+        self._children.inherit_from = config.environment
         self._shared_settings.limits = settings.limits
         self._shared_settings.where = config.where
         self._log.apply(settings.log)
@@ -347,7 +349,7 @@ class Daemon:
 
     async def _reload_or_log(self) -> None:
         try:
-            await self.reload()
+            await self.reload({})
         except WarmlineError as error:
             _log.error("reload refused; nothing changed", error=error.message)
 

@@ -15,9 +15,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from warmline.base.errors import Unavailable
+from msgspec.structs import replace
+
+from warmline.base.errors import BadFile, Unavailable
 from warmline.base.redaction import Secrets
 from warmline.base.values import Json
+from warmline.config import env_file
+from warmline.config.secrets import all_secret
 from warmline.config.settings import Limits, Server
 from warmline.mcp.client import McpClient
 from warmline.rpc.codec import JSON
@@ -63,6 +67,8 @@ class Carrier:
 
     async def open(self, schema_of: Callable[[str], Json]) -> None:
         """Connect and shake hands. Raises `Unavailable` with a clause that says why not, or `OSError`."""
+        if self._server.env_file:
+            await self._read_env_files()
         url = self._server.url or ""
         if url.lower().startswith("http") and self._server.transport != "ws":
             await self._open_http(schema_of)
@@ -82,6 +88,15 @@ class Carrier:
             await self.child.end()
         if self.remote:
             await self.remote.close()
+
+    async def _read_env_files(self) -> None:
+        """The config was loaded without any file that was missing then. A server never starts without it."""
+        try:
+            found = await asyncio.to_thread(env_file.read_all, self._server.env_file)
+        except BadFile as error:
+            raise Unavailable(f"its env_file cannot be read: {error.message}") from error
+        self._shared.secrets.add(all_secret(found))
+        self._server = replace(self._server, env=found | self._server.env)
 
     async def _open_http(self, schema_of: Callable[[str], Json]) -> None:
         # Loading aiohttp takes long enough to hold up other servers' calls.

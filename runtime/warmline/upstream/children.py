@@ -23,6 +23,10 @@ from warmline.rpc.framing import Lines, Oversized
 _INHERITED = frozenset(
     {"HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER", "LANG", "LANGUAGE", "TZ", "TMPDIR", "TEMP", "TMP"}
     | {"SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"}
+    | {"DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"}
+    | {"XDG_SESSION_TYPE", "XDG_CURRENT_DESKTOP", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"}
+    | {"XDG_STATE_HOME", "XDG_DATA_DIRS", "XDG_CONFIG_DIRS", "BROWSER", "WSL_INTEROP", "WSL_DISTRO_NAME"}
+    | {"DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY"}
     | {case(f"{kind}_proxy") for kind in ("http", "https", "all", "no") for case in (str.lower, str.upper)}
 )
 _MARK = "WARMLINE_CHILD"
@@ -179,6 +183,7 @@ class Children:
     """
 
     def __init__(self, state_dir: Path) -> None:
+        self.inherit_from: Mapping[str, str] = os.environ
         self._state_dir = state_dir
         self._folder = state_dir / "children"
 
@@ -208,7 +213,7 @@ class Children:
         child.kill_strays = lambda: _kill_recorded(records)
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
-        inherited = {k: v for k, v in os.environ.items() if k in _INHERITED or k.startswith("LC_")}
+        inherited = {k: v for k, v in self.inherit_from.items() if k in _INHERITED or k.startswith("LC_")}
         return {**inherited, **env, "WARMLINE_STATE_DIR": str(self._state_dir)}
 
     def sweep(self) -> int:

@@ -148,9 +148,9 @@ class ClientMethods(MethodGroup[Link]):
         return ClientRequest("status", {}, partial(read, Status))
 
     @method
-    def reload(self) -> ClientRequest[Changes]:
-        """Apply the config file as it now stands. A bad file changes nothing."""
-        return ClientRequest("reload", {}, partial(read, Changes))
+    def reload(self, *, env: Mapping[str, str] | None = None) -> ClientRequest[Changes]:
+        """Apply the config file as it now stands, with `env` set. A bad file changes nothing."""
+        return ClientRequest("reload", given(env=env if env is None else dict(env)), partial(read, Changes))
 
     @method
     def clear_memo(self, tools: str | Sequence[str] | None = None) -> ClientRequest[int]:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
+import shlex
 import socket
 import time
 from collections import deque
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from warmline.base.errors import Unavailable
 from warmline.base.values import Object
+from warmline.base.version import __version__
 from warmline.client.request import raw_request
 from warmline.client.transport.blocking_connection import HELLO_TIMEOUT, MAX_SIZE, BlockingConnection
 from warmline.client.transport.resend import DROPPED, ConnectionDropped, RequestNotSent
@@ -80,6 +83,7 @@ def connect_socket(path: Path, hello: Object) -> BlockingSocket:
         connection.socket.settimeout(HELLO_TIMEOUT)
         _connect(connection.socket, path)
         connection.hello = connection.ask(raw_request("hello", hello))
+        _check_version(connection.hello)
         connection.socket.settimeout(None)
     except BaseException as error:
         connection.close()
@@ -91,6 +95,27 @@ def connect_socket(path: Path, hello: Object) -> BlockingSocket:
             raise _no_daemon(path, "it is stopping") from error
         raise
     return connection
+
+
+def _check_version(hello: Object) -> None:
+    version = hello.get("version", __version__)
+    if version != __version__:
+        mismatch = f"Warmline {__version__} is installed here, but the running daemon is {version}."
+        _warn_once(f"{mismatch} {_restart(hello)}")
+
+
+def _restart(hello: Object) -> str:
+    stop = ["warmline", "stop"]
+    if "config" in hello:
+        stop += ["-c", hello["config"]]
+    return f"Run `{shlex.join(stop)}`, and the next client starts its own version."
+
+
+@cache
+def _warn_once(message: str) -> None:
+    import logging
+
+    logging.getLogger("warmline").warning(message)
 
 
 def _connect(sock: socket.socket, path: Path) -> None:

@@ -10,10 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from warmline.base.errors import InvalidRequest
+from warmline.base.errors import BadFile, InvalidRequest
 from warmline.base.values import Json, Object, as_text
 from warmline.base.variables import expand
-from warmline.config.importing import env_file
+from warmline.config import env_file
 from warmline.config.importing.clients import ClientEntry, ClientFile, Untranslatable
 from warmline.config.importing.restrictions import TOOL_KEYS
 from warmline.config.importing.variables import Variables, escape, is_placeholder, with_defaults
@@ -124,9 +124,11 @@ class _Translator:
     def _env_file(self, workspace: str, env: dict[str, str]) -> dict[str, str]:
         if "envFile" not in self._given:
             return {}
-        found = env_file.read(
-            Path(expand(self._resolve_path(self._value("envFile"), workspace))).expanduser()
-        )
+        path = Path(expand(self._resolve_path(self._value("envFile"), workspace))).expanduser()
+        try:
+            found = env_file.read(path)
+        except BadFile as error:
+            raise Untranslatable(f"envFile: {error.message}") from error
         self.copied = [f"env.{name}" for name in found if name not in env]
         return {name: escape(value) for name, value in found.items()}
 
