@@ -46,7 +46,7 @@ def test_reload_and_status_tell_of_idle_rules_and_of_edited_or_broken_code(cli):
     assert "does nothing on a write" in cli("reload").stderr
 
     code.write_text("def (")
-    assert "`warmline reload` starts the new code" in cli("status").stdout
+    assert "`warmline reload` takes it up" in cli("status").stdout
     assert "SyntaxError" in cli("reload", status=1).stderr
 
 

@@ -58,6 +58,7 @@ ENDINGS = {
     "stateless": HTTP,
     "session": SESSION,
     "sse": SESSION,
+    "openapi": KIT | {"busy": ("succeeded", 1), "unauthorized": ("unavailable", 0)},
 }
 
 
@@ -75,6 +76,8 @@ def running(tmp_path, monkeypatch):
             port = stack.enter_context(listening([sys.executable, script, carrier], tmp_path))
             servers[name] = {"url": f"{scheme}://127.0.0.1:{port}/"}
         servers["sse"]["transport"] = "sse"
+        port = stack.enter_context(listening([sys.executable, script, "openapi"], tmp_path))
+        servers["openapi"] = {"openapi": f"http://127.0.0.1:{port}/"}
         for server in servers.values():
             server["tools"] = {"pay_in_haste": {"timeout": "200ms"}, "pay_in_less_haste": {"timeout": "5s"}}
         http = {"listen": "127.0.0.1:0", "tokens": [{"token": TOKEN}]}
@@ -106,6 +109,8 @@ def cross(daemon, carrier):
             if tool != "pay":
                 line.call(f"{carrier}__ready")  # Or its short timeout could go by while the server restarts.
             args = {"id": 17 if ending == "bad arguments" else name, "ending": ending}
+            if carrier == "openapi":
+                args = {"body": args}
             ask = door(daemon, line, f"{carrier}__{tool}", args, name)
             first = ask()
             if first != "timeout":

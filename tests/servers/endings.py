@@ -38,6 +38,12 @@ ERRORS = {
     "proxy gave up": {"code": -32001, "message": "Request timed out"},
 }
 TURNED_AWAY = set()
+ANY_BODY = {"content": {"application/json": {"schema": SCHEMA}}}
+DOCUMENT = {
+    "openapi": "3.1.0",
+    "paths": {f"/{name}": {"put": {"operationId": name, "requestBody": ANY_BODY}} for name in WRITES}
+    | {"/ready": {"get": {"operationId": "ready"}}},
+}
 
 
 class HangUp(Exception):
@@ -135,6 +141,8 @@ class Exchange(BaseHTTPRequestHandler):
         self.wfile.write(body.encode())
 
     def do_GET(self):
+        if CARRIER == "openapi":
+            return self.respond(200, json.dumps(DOCUMENT))
         if CARRIER != "sse":
             return self.respond(405)
         session = uuid.uuid4().hex
@@ -147,6 +155,27 @@ class Exchange(BaseHTTPRequestHandler):
         while reply := replies.get():
             self.wfile.write(f"data: {json.dumps(reply)}\n\n".encode())
         return None
+
+    def do_PUT(self):
+        """The write as an OpenAPI operation, in a method that HTTP libraries like to send again."""
+        args = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        ending = args["ending"]
+        if ending == "unauthorized":
+            return self.respond(401)
+        if ending == "busy" and args["id"] not in TURNED_AWAY:
+            TURNED_AWAY.add(args["id"])
+            return self.respond(429)
+        try:
+            reply = pay(args)
+        except HangUp:
+            self.close_connection = True
+            return None
+        if reply is None:
+            time.sleep(1)
+            self.close_connection = True
+            return None
+        status = {"tool error": 402, "large failure": 402, "says unknown": 500}.get(ending, 200)
+        return self.respond(status, json.dumps(reply))
 
     def do_POST(self):
         message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))

@@ -12,6 +12,7 @@ from warmline.cli import options, output
 from warmline.config.globs import dead_globs
 from warmline.config.load import describe_dead, load, warnings
 from warmline.dispatch.idle_rules import idle_in_config
+from warmline.upstream.openapi.checking import check_documents
 
 STARTER = """\
 # Warmline's config. Every key is optional, and relative paths start at this file.
@@ -69,7 +70,7 @@ def check(config: Path | None, as_json: bool) -> None:
     if dead := describe_dead(loaded, [*dead_globs(loaded.settings), *idle_in_config(loaded.settings)]):
         raise BadFile("\n".join(dead))
     servers = list(loaded.settings.servers)
-    found = list(warnings(loaded))
+    found = [*warnings(loaded), *check_documents(loaded)]
     if as_json:
         output.data({"config": str(loaded.path), "servers": servers, "warnings": found})
         return

@@ -35,6 +35,8 @@ def protect(config: Config, servers: Iterable[Server]) -> None:
         secrets += map(str, server.env_file)
         if server.ca_file:
             code.append(str(server.ca_file))
+        if server.openapi and not server.document_url:  # It says where the server's credentials go.
+            code.append(server.openapi)
         if server.python:
             programs.append(_kit_program(server, server.python))
         if server.command:

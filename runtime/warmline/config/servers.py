@@ -23,6 +23,7 @@ _KINDS = {
     "url": ("transport", "headers", "proxy", "ca_file"),
     "command": ("args", "env", "cwd"),
     "python": ("args", "env", "cwd"),
+    "openapi": ("base_url", "headers", "proxy", "ca_file"),
 }
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
@@ -48,6 +49,7 @@ def check_server(server: Server, written: Object) -> Iterator[Problem]:
     yield from _check_proxy(server)
     yield from _check_isolation(server, written)
     yield from _check_headers(server)
+    yield from _check_openapi(server)
     yield from _check_program(server)
     yield from _check_arguments(server)
     if server.start_timeout == 0:
@@ -86,6 +88,8 @@ def complete(server: Server, base: Path, from_env_file: dict[str, str]) -> Serve
         server = replace(server, command=str(absolute(server.command, base)))
     if server.python and _is_file(server.python):
         server = replace(server, python=str(absolute(server.python, base)))
+    if server.openapi and not server.document_url:
+        server = replace(server, openapi=str(absolute(server.openapi, base)))
     pool = replace(server.pool, max=max(server.pool.min, server.pool.max))
     return replace(server, cwd=server.cwd or base, pool=pool, env=from_env_file | server.env)
 
@@ -122,6 +126,26 @@ def _check_url(server: Server) -> Iterator[Problem]:
         yield ("url",), "This is not a valid URL. Write one like ws://127.0.0.1:9001, with no space or '#'."
     elif server.ca_file and not _SCHEMES[url.scheme]:
         yield ("ca_file",), f"{url.scheme}:// uses no certificate. Remove this, or use {url.scheme}s://."
+
+
+def _check_openapi(server: Server) -> Iterator[Problem]:
+    if server.openapi is not None and (not server.openapi.strip() or "\0" in server.openapi):
+        yield ("openapi",), "This names no document. Write a file's path, or a URL."
+    for key, url in (("openapi", server.document_url), ("base_url", server.base_url)):
+        if url is not None and not _is_http_url(url):
+            yield (
+                (key,),
+                "This is not a valid URL. Write one like https://example.com/v1, with no space or '#'.",
+            )
+
+
+def _is_http_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        has_address = bool((url.hostname or "").encode("idna")) and url.port != 0
+    except ValueError:
+        return False
+    return has_address and url.scheme in ("http", "https") and not re.search(r"[\x00-\x20#{}\\]", text)
 
 
 def _check_transport(server: Server) -> Iterator[Problem]:

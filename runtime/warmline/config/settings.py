@@ -56,7 +56,7 @@ class PoolSize(Section, frozen=True, kw_only=True):
 
 
 class Server(Section, frozen=True, kw_only=True):
-    """Exactly one of `url`, `command` and `python` is set."""
+    """Exactly one of `url`, `command`, `python` and `openapi` is set."""
 
     url: str | None = None
     transport: Literal["http", "sse", "ws"] | None = None
@@ -64,6 +64,9 @@ class Server(Section, frozen=True, kw_only=True):
     headers: dict[str, str] = {}
     proxy: str | None = None
     ca_file: Path | None = None
+    openapi: str | None = None
+    """A URL, or an absolute path to a file."""
+    base_url: str | None = None
     command: str | None = None
     python: str | None = None
     """An absolute path to a file, or a module name."""
@@ -83,6 +86,13 @@ class Server(Section, frozen=True, kw_only=True):
     invalidates: tuple[str, ...] = ()
     keeps: tuple[str, ...] = ()
     tools: dict[str, Rule] = {}
+
+    @property
+    def document_url(self) -> str | None:
+        """`openapi`, if that is not a file."""
+        if self.openapi and "://" in self.openapi:
+            return self.openapi
+        return None
 
 
 class MemoSettings(Section, frozen=True, kw_only=True):

@@ -93,6 +93,8 @@ class Archive:
 
 
 def identity_of(server: Server) -> str:
+    if server.openapi:
+        return values.digest([server.openapi, server.base_url, server.headers])
     return values.digest(
         [server.url, server.headers, server.command, server.python, server.args, server.env, str(server.cwd)]
     )

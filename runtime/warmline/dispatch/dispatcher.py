@@ -171,7 +171,7 @@ class Dispatcher:
         """An earlier daemon left a write to this tool in flight. Only its own children died with it."""
         source = self.registry.sources.get(self.registry.lane(name)[0])
         # In a fleet, its notice in the shared epoch does this.
-        if source and source.server.url and not self._shares_store:
+        if source and (source.server.url or source.server.openapi) and not self._shares_store:
             tool = self.registry.last_known(name)
             self.settler.distrust((tool and tool.policy.reach) or Reach(group_of(source.server)))
 

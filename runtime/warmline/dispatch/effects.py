@@ -48,9 +48,10 @@ class Reach(Struct, frozen=True, cache_hash=True):
 
 def group_of(server: Server) -> str:
     """What it shares with the servers that may see its writes: this machine, or its URL's origin."""
-    if server.url is None:
+    address = server.url or server.base_url or server.document_url
+    if address is None:
         return LAUNCHED
-    url = urlsplit(server.url)
+    url = urlsplit(address)
     host = (url.hostname or "").rstrip(".")
     if host in _LOOPBACK:
         host = _LOOPBACK[0]

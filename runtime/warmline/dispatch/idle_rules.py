@@ -127,6 +127,8 @@ def _last_listed(settings: Settings, name: str) -> list[RegisteredTool]:
             Path(server.cwd or "", word) for word in (server.python, server.command, *server.args) if word
         ]
         scripts = [file for file in files if file.suffix in (".py", ".js", ".mjs", ".ts") and file.is_file()]
+        if server.openapi and not server.document_url:
+            scripts.append(Path(server.openapi))
         edited = any(script.stat().st_mtime > path.stat().st_mtime for script in scripts)
     except (OSError, msgspec.DecodeError):
         return []

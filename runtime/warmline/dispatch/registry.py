@@ -62,7 +62,8 @@ class Registry:
         edited = [
             name
             for name in servers
-            if name not in added and self._modified[name] != _modified_at(servers[name])
+            if name not in added
+            and (self._modified[name] != _modified_at(servers[name]) or servers[name].document_url)
         ]
         changed += [name for name in edited if name not in changed]
         self._configured = set(servers)
@@ -109,11 +110,9 @@ class Registry:
     def status(self, name: str) -> Object:
         source = self.sources[name]
         status = source.status()
-        warnings = list(source.warnings)
+        warnings = [*source.warnings, *source.notes]
         if self._modified[name] != _modified_at(source.server):
-            warnings.append(
-                f"The file of server '{name}' has changed. `warmline reload` starts the new code."
-            )
+            warnings.append(f"The file of server '{name}' has changed. `warmline reload` takes it up.")
         if warnings:
             status["warnings"] = warnings
         return status
@@ -256,10 +255,11 @@ async def _close_after(source: UpstreamServer, draining: asyncio.Task[None]) -> 
 
 
 def _modified_at(server: Server) -> int | None:
-    """When a `python:` server's file was last changed, so that a reload picks up new code."""
+    """When a `python:` or `openapi:` server's file was last changed, so that a reload picks that up."""
+    file = server.python or server.openapi
     try:
-        if server.python and os.path.isabs(server.python):
-            return os.stat(server.python).st_mtime_ns
+        if file and os.path.isabs(file):
+            return os.stat(file).st_mtime_ns
         return None
     except OSError:
         return None

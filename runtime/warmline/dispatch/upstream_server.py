@@ -76,6 +76,8 @@ class UpstreamServer:
         self.tools: dict[str, RegisteredTool] = {}
         self.capabilities: Object = {}
         self.warnings: list[str] = []
+        self.notes: list[str] = []
+        """Why some of its operations are not tools."""
         self.listed = False
         self.relisting: asyncio.Task[None] | None = None
         """Set while `tools` is known to be out of date."""
@@ -237,6 +239,7 @@ class UpstreamServer:
             definitions = []
         if connection.mirrors_headers:
             definitions = [definition for definition in definitions if self._can_mirror(definition)]
+        self.notes = connection.notes
         self.listed = True
         self._adopt(definitions)
         self._archiving.spawn(self._archive.keep_definitions(self.name, self.server, definitions))

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from websockets.uri import WebSocketURI
 
     from warmline.rpc.websocket import ClientWire
+    from warmline.upstream.openapi.channel import ServiceChannel
     from warmline.upstream.remote import Remote
 
 
@@ -53,6 +54,7 @@ class Carrier:
         self.output = ServerOutput(name, shared.secrets)
         self.child: Child | None = None
         self.remote: Remote | None = None
+        self.service: ServiceChannel | None = None
         self._name = name
         self._server = server
         self._shared = shared
@@ -62,7 +64,7 @@ class Carrier:
     @property
     def setting(self) -> str:
         """The config key that says how to reach the server."""
-        key = next(key for key in ("url", "python", "command") if getattr(self._server, key))
+        key = next(key for key in ("url", "python", "command", "openapi") if getattr(self._server, key))
         return self._shared.where("servers", self._name, key)
 
     async def open(self, schema_of: Callable[[str], Json]) -> None:
@@ -75,6 +77,8 @@ class Carrier:
             return
         if url:
             await self._open_websocket(re.sub(r"(?i)^http", "ws", url))
+        elif self._server.openapi:
+            await self._open_service()
         elif self._server.python:
             await self._open_kit(self._server.python)
         else:
@@ -88,6 +92,22 @@ class Carrier:
             await self.child.end()
         if self.remote:
             await self.remote.close()
+        if self.service:
+            await self.service.end()
+
+    async def _open_service(self) -> None:
+        await asyncio.to_thread(importlib.import_module, "warmline.upstream.openapi.channel")
+        from warmline.upstream.openapi.channel import ServiceChannel
+
+        server = self._server
+        shared = self._shared
+        tls = None
+        if server.ca_file:
+            tls = await asyncio.to_thread(_tls_context, server.ca_file)
+        self.service = ServiceChannel(
+            self._peer, self._name, server, shared.limits, shared.secrets, self.setting
+        )
+        await self.service.open(tls)
 
     async def _read_env_files(self) -> None:
         """The config was loaded without any file that was missing then. A server never starts without it."""

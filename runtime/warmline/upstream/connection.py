@@ -62,6 +62,12 @@ class Connection:
         return not (self.unresponsive or self.closed.done() or (remote and remote.channel.retired))
 
     @property
+    def notes(self) -> list[str]:
+        """What was left out of an OpenAPI document, and why."""
+        service = self._carrier.service
+        return service.notes if service else []
+
+    @property
     def mirrors_headers(self) -> bool:
         """Whether arguments marked `x-mcp-header` travel as headers too."""
         return self._carrier.remote is not None and self.client.stateless
@@ -238,6 +244,8 @@ class Connection:
         self.client.peer.forget(request_id)
         if self._carrier.remote:
             self._carrier.remote.channel.abandon(request_id)
+        if self._carrier.service:
+            self._carrier.service.abandon(request_id)
 
     def _track_unanswered(self) -> LateReply:
         write: LateReply = self._loop.create_future()

@@ -11,6 +11,7 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
+from typing import Any
 from urllib import request as urllib
 
 import aiohttp
@@ -54,8 +55,12 @@ class Web:
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE, ssl=tls or True),
             headers=_standing_headers(url, server.headers),
             timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT),
-            cookie_jar=aiohttp.CookieJar(unsafe=True),  # Load balancers keep a session in place by cookie.
+            **self._session_options(),
         )
+
+    def _session_options(self) -> dict[str, Any]:
+        # Load balancers keep a session in place by cookie.
+        return {"cookie_jar": aiohttp.CookieJar(unsafe=True)}
 
     async def close(self) -> None:
         await self._session.close()
@@ -181,11 +186,17 @@ def _payload(body: bytes | None) -> bytes | io.BytesIO | None:
     return body
 
 
+def basic_login(url: URL) -> str:
+    """The URL's user and password as Basic authentication spells them. Empty if it has neither."""
+    if not (url.user or url.password):
+        return ""
+    return base64.b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()
+
+
 def _standing_headers(url: URL, configured: Mapping[str, str]) -> dict[str, str]:
     headers = {"User-Agent": f"warmline/{__version__}"}
-    if url.user or url.password:
-        login = f"{url.user or ''}:{url.password or ''}"
-        headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
+    if login := basic_login(url):
+        headers["Authorization"] = f"Basic {login}"
     overridden = {name.lower() for name in configured}
     return {name: value for name, value in headers.items() if name.lower() not in overridden} | {**configured}
 

@@ -1,0 +1,1 @@
+"""An HTTP service's operations as tools, by its OpenAPI document."""
