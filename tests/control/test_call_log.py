@@ -200,7 +200,7 @@ def test_secrets_are_hidden_before_they_are_stored_and_long_arguments_are_cut(da
     wl = running.start()
     for tool in ("shop__same", "shop__same", "shop__echo", "shop__echo", "shop__charge"):
         wl.call(tool, {"value": [f"a {SECRET}", {SECRET: 90210777}]})
-    wl.refused("tools.call", tool="shop__square", args={"n": "90210777"})
+    wl.refused("tools.call", tool="shop__square", args={"n": "pin 90210777"})
     wl.call("shop__charge", {"content": "x" * 995 + SECRET + "y" * 100_000, "path": "a.txt"})
     *short, refused, long = logged(wl)
     assert [call["args"] for call in short] == [{"value": ["a ***", {"***": "***"}]}] * 5

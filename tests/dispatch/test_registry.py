@@ -36,7 +36,7 @@ def test_each_dialect_is_honoured_and_a_broken_schema_costs_only_its_validation(
     }
     wl = serve(q=quirky.server(tools=[*(tool(*item) for item in (sound | broken).items()), 7, {"name": 7}]))
     for name, good, bad in [
-        ("recursive", {"next": {"next": {"n": 1}}}, {"next": {"next": {"n": "1"}}}),
+        ("recursive", {"next": {"next": {"n": 1}}}, {"next": {"next": {"n": "one"}}}),
         ("old", ["a", 1], [1, "a"]),
         ("new", ["a", 1], [1, "a"]),
     ]:
@@ -81,7 +81,7 @@ def test_changed_tool_loses_its_memo_and_its_old_schema_and_others_keep_theirs(s
     changed = pure("changed", schema={"properties": {"n": {"type": "integer"}}})
     wl.value("q__retool", tools=[pure("kept"), changed])
     assert [wl.call(f"q__{name}")["cached"] for name in ("kept", "changed")] == [True, False]
-    assert wl.refused("tools.call", tool="q__changed", args={"n": "1"}).kind == "invalid_args"
+    assert wl.refused("tools.call", tool="q__changed", args={"n": "one"}).kind == "invalid_args"
     assert "q__gone" not in tool_names(wl)
     wl.value("q__retool", tools=[pure("gone")])
     assert wl.call("q__gone")["cached"] is False

@@ -9,6 +9,8 @@ Its one argument is a JSON object of options:
 - `gate`: answer nothing until that file exists. `banner`: print this first.
 - `version`: the revision that it answers the handshake with.
 - `restless`: announce a change after every listing.
+- `lists`: its `prompts`, `resources` and `resourceTemplates`. Any URI can be read.
+- `hello`: more fields for its answer to the handshake.
 
 Calls go to the same ledger as the shop's. Each tool is a read; as `write_NAME` it is a write.
 """
@@ -127,7 +129,13 @@ class Conversation:
 
     def answer(self, method, params):
         note(f"({method})", params)
-        offer = {"capabilities": {"tools": {"listChanged": True}}}
+        offer = {"capabilities": {"tools": {"listChanged": True}}} | OPTIONS.get("hello", {})
+        if "lists" in OPTIONS:
+            offer["capabilities"] |= {"prompts": {}, "resources": {}}
+            if method == "resources/read":
+                return {"contents": [{"uri": params["uri"], "text": json.dumps(OPTIONS["lists"])}]}
+            if method.startswith(("prompts/", "resources/")):
+                return {"prompts": [], "resources": [], "resourceTemplates": []} | OPTIONS["lists"]
         if method == "initialize":
             return offer | {"protocolVersion": OPTIONS.get("version", "2025-06-18")}
         if method == "server/discover":

@@ -43,7 +43,7 @@ class Web(Listener):
             {"name": "read", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}},
         ]
         self.sessions, self.tricks, self.pushes = {}, deque(), Queue()
-        self.on_get = self.on_post = None
+        self.on_get = self.on_post = self.on_stranger = None
         super().__init__(Exchange, tls)
         self.config = {"url": f"{self.origin}/mcp"}
 
@@ -128,6 +128,8 @@ class Exchange(BaseHTTPRequestHandler):
         elif method == "initialize" and not web.stateless:
             web.sessions[session := uuid.uuid4().hex] = 0
             self.reply({"protocolVersion": "2025-11-25", **offer}, Mcp_Session_Id=session)
+        elif web.on_stranger and self.session not in web.sessions:
+            web.on_stranger(self)
         elif not web.stateless and self.session not in web.sessions:
             self.answer(web.stale_status, {"id": None, "error": {"code": -32000, "message": "No session"}})
         else:

@@ -1,4 +1,4 @@
-"""The check stage: whether a call is one that its tool takes, and that no rule denies."""
+"""The check stage: whether a call, with arguments that its tool takes, is one that no rule denies."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from warmline.dispatch.tool import RegisteredTool
 
 
 def check(call: Call, tool: RegisteredTool) -> None:
-    """Raises `InvalidArgs`, `Denied` or `InvalidRequest`."""
-    tool.validate(call.args)
+    """For a call whose arguments have been `checked`. Raises `Denied` or `InvalidRequest`."""
     deny = tool.policy.deny
     if deny and deny.holds(call.args):
         rule = " or ".join(deny.paths)

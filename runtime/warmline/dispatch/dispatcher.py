@@ -3,7 +3,7 @@
 | Stage | File | Decides |
 |---|---|---|
 | resolve | `resolve.py` | which tool; whether this caller may use it, in which session, for which owner |
-| check | `schemas/names.py`, `check.py` | the arguments' own names; whether they fit, and pass `deny` |
+| check | `tool.py`, `check.py` | the arguments' own names and types; whether they fit, and pass `deny` |
 | reuse | `keys.py`, `reuse.py` | whether there is an answer already |
 | approve | `approve.py` | whether a person has accepted it, where an `ask` rule holds |
 | record, send | `send.py` | the journal before a write, then attempts on the backend |
@@ -199,11 +199,12 @@ class Dispatcher:
 
     def _proceed(self, call: Call, tool: RegisteredTool, started: float | None = None) -> Pending:
         """The call's timeout counts from `started`, by default from now."""
-        if tool.has_aliases:
-            try:
-                call = replace(call, args=tool.with_own_names(call.args))
-            except InvalidArgs as error:
-                return self.refuse(call, error)
+        try:
+            args = tool.checked(call.args)
+        except InvalidArgs as error:
+            return self.refuse(call, error)
+        if args is not call.args:
+            call = replace(call, args=args)
         pending = self._pass_stages(call, tool, started)
         log = self._log
         if isinstance(pending, Outcome):

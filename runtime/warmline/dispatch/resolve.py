@@ -44,6 +44,7 @@ def unwrap(registry: Registry, call: Call) -> Call:
     if session != call.session:
         call = replace(call, session=session)
     while call.tool == CALL_BY_NAME and (wrapper := registry.known(call.tool, call.caller)):
+        call = replace(call, args=wrapper.checked(call.args))
         check(call, wrapper)
         must_ask = needs_approval(call, wrapper)
         call = replace(call, tool=call.args["tool"], args=call.args.get("args", {}), must_ask=must_ask)

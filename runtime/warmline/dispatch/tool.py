@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from hashlib import blake2b
+from itertools import islice
 
 import jsonschema_rs
 import structlog
@@ -19,15 +20,20 @@ from warmline.config.load import parse_rule
 from warmline.config.settings import Rule, Server
 from warmline.dispatch.effects import Policy, matching, merged, policy_of
 from warmline.dispatch.rules import condition_of
+from warmline.dispatch.schemas.converting import convert_strings
 from warmline.dispatch.schemas.flattening import FlatSchema, flatten
+from warmline.dispatch.schemas.listing import for_clients
 from warmline.dispatch.schemas.names import restore_names
 from warmline.dispatch.schemas.normalizing import NormalizedSchema, normalize
+from warmline.dispatch.schemas.nullable import with_nulls
 from warmline.dispatch.usage import Usage
 from warmline.mcp.protocol import CALLER, POLICY, WRAPPED
 
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 _LONGEST_NAME = 64
 _KEPT = 55
+_CONVERSIONS = 3
+"""How deep a string may be read that stands within what another string held."""
 
 _log = structlog.get_logger()
 
@@ -94,6 +100,11 @@ class RegisteredTool:
         return _object(self.definition.get("inputSchema")) or {"type": "object"}
 
     @cached_property
+    def client_definition(self) -> Object:
+        """`definition`, without what would make an MCP client refuse the list that has it."""
+        return for_clients(self.definition)
+
+    @cached_property
     def offered_schema(self) -> FlatSchema:
         """The input schema as every provider accepts it. It admits all that the original does."""
         return flatten(self._normalized.schema)
@@ -105,6 +116,8 @@ class RegisteredTool:
 
     def with_own_names(self, args: Object) -> Object:
         """The arguments under the names that the server gave them. Raises `InvalidArgs`."""
+        if not self.has_aliases:
+            return args
         return restore_names(args, self._normalized.schema, self._normalized.originals)
 
     def describe(self) -> Object:
@@ -122,13 +135,27 @@ class RegisteredTool:
             output = _object(_object(output.get("properties")).get("result")) | shared
         return entry | {"output_schema": output} if output else entry
 
-    def validate(self, args: Object) -> None:
-        """Raise `InvalidArgs` unless the arguments fit the schema."""
-        if self._validator and not self._validator.is_valid(args):
-            problems = [
-                describe_mismatch(error) for error, _ in zip(self.mismatches(args), range(5), strict=False)
-            ]
+    def checked(self, args: Object) -> Object:
+        """The arguments as the rules and the server are to see them. Raises `InvalidArgs` unless they fit."""
+        validator = self._validator
+        if validator and not self.has_aliases and validator.is_valid(args):
+            return args
+        args = self.as_meant(args)
+        if validator and not validator.is_valid(args):
+            problems = [describe_mismatch(error) for error in islice(self.mismatches(args), 5)]
             raise InvalidArgs(f"Bad arguments for {self.name}: {'; '.join(problems)}.{self.signature()}")
+        return args
+
+    def as_meant(self, args: Object) -> Object:
+        """With the server's own names, and strings read where it takes none. Raises `InvalidArgs`."""
+        validator = self._validator or self._normalized_validator
+        args = self.with_own_names(args)
+        for _ in range(_CONVERSIONS):
+            converted = convert_strings(args, validator.iter_errors(args)) if validator else None
+            if converted is None:
+                break
+            args = self.with_own_names(converted)
+        return args
 
     def mismatches(self, args: Object) -> Iterator[jsonschema_rs.ValidationError]:
         if self._validator:
@@ -151,15 +178,20 @@ class RegisteredTool:
 
     @cached_property
     def _normalized(self) -> NormalizedSchema:
-        return normalize(self.input_schema)
+        return normalize(with_nulls(self.input_schema))
 
     @cached_property
     def _validator(self) -> jsonschema_rs.Validator | None:
-        return self._compile(self.input_schema, "arguments")
+        return self._compile(with_nulls(self.input_schema), "arguments")
+
+    @cached_property
+    def _normalized_validator(self) -> jsonschema_rs.Validator | None:
+        """A broken schema refuses nothing, but its rules must still see the values that the server will."""
+        return self._compile(self._normalized.schema, "arguments")
 
     @cached_property
     def _output_validator(self) -> jsonschema_rs.Validator | None:
-        schema = self.definition.get("outputSchema")
+        schema = self.client_definition.get("outputSchema")
         if isinstance(schema, dict):
             return self._compile(schema, "results")
         return None

@@ -13,7 +13,7 @@ from warmline.base.errors import TooLarge, Unavailable, WarmlineError
 from warmline.base.values import Json, Object
 from warmline.base.version import __version__
 from warmline.mcp import input, protocol
-from warmline.rpc.peer import Handler, Id, Lost, Peer, RemoteError, UnreadableReply
+from warmline.rpc.peer import Handler, Id, Lost, Peer, RemoteError, UnreadableReply, as_numbered
 
 MAX_PAGES = 1000
 NO_INPUT = "Warmline has nobody to ask for this input."
@@ -27,6 +27,12 @@ _FIRST_DELAY = 0.25
 _LONGEST_DELAY = 30.0
 _RESULT_KEYS = (b'"result"', b"\xa6result")  # In JSON and in msgpack.
 _INFO = {"name": "warmline", "version": __version__}
+OFFER = {
+    "protocolVersion": protocol.HANDSHAKE_VERSIONS[-1],
+    "capabilities": _CAPABILITIES,
+    "clientInfo": _INFO,
+}
+"""The parameters of `initialize`."""
 _ENVELOPE = {
     protocol.VERSION: protocol.STATELESS_VERSION,
     protocol.CLIENT_CAPABILITIES: {},
@@ -68,7 +74,7 @@ class McpClient(Handler):
         while a stateless server just refuses it. Over HTTP a refusal costs only its own request.
         """
         if stateless_first:
-            with suppress(RemoteError, UnreadableReply, Lost, TimeoutError):
+            with suppress(WarmlineError, TimeoutError):
                 async with asyncio.timeout(_DISCOVERY):
                     return await self._discover()
         try:
@@ -76,7 +82,7 @@ class McpClient(Handler):
         except RemoteError as refusal:
             try:
                 await self._discover()
-            except RemoteError:
+            except (RemoteError, UnreadableReply, Lost):
                 raise HandshakeRefused(f"it refused the MCP handshake ({refusal.message})") from refusal
 
     def request(
@@ -112,6 +118,13 @@ class McpClient(Handler):
             return self._loop.create_future()
         reply.add_done_callback(lambda done: done.cancelled() or done.exception())
         return reply
+
+    def harmless_request(self) -> Object:
+        """One that does nothing, and that a server refuses if it has forgotten the handshake."""
+        if self.stateless:
+            return {"method": "server/discover", "params": {"_meta": _ENVELOPE}}
+        # Many answer a ping even before the handshake.
+        return {"method": "tools/list" if "tools" in self.capabilities else "ping", "params": {}}
 
     async def list_all(self, method: str) -> list[Object]:
         """Each item of a paged list once, even if the cursor repeats or never ends."""
@@ -171,7 +184,7 @@ class McpClient(Handler):
             self.peer.cancel(params.get("requestId"))
         elif method != "notifications/progress":
             self._on_event(method, params)
-        elif isinstance(token := params.get("progressToken"), int) and token in self._listeners:
+        elif isinstance(token := as_numbered(params.get("progressToken")), int) and token in self._listeners:
             self._listeners[token]({k: params[k] for k in ("progress", "total", "message") if k in params})
 
     def on_late_reply(self, request_id: Id) -> None:
@@ -185,12 +198,7 @@ class McpClient(Handler):
         return False
 
     async def _initialize(self) -> None:
-        offer = {
-            "protocolVersion": protocol.HANDSHAKE_VERSIONS[-1],
-            "capabilities": _CAPABILITIES,
-            "clientInfo": _INFO,
-        }
-        answer = await self.peer.call("initialize", offer)
+        answer = await self.peer.call("initialize", OFFER)
         version = None
         if isinstance(answer, dict):
             version = answer.get("protocolVersion")

@@ -178,8 +178,10 @@ class Peer:
     def cancel(self, request_id: object) -> None:
         """Cancel a request of the other end's, if it is still being served."""
         task = None
-        if isinstance(request_id, (int, str)):
-            task = self.serving.get(request_id)
+        if isinstance(request_id, (int, float, str)):
+            task = self.serving.get(as_numbered(request_id))
+        if isinstance(request_id, str):
+            task = self.serving.get(request_id, task)
         if task:
             # A task cancelled before its first step would never run, and so never answer.
             self._loop.call_soon(task.cancel)
@@ -189,9 +191,12 @@ class Peer:
             self.reject(InvalidRequest("A message must be one JSON-RPC object; batches are not served."))
             return
         request_id = message.get("id")
-        if request_id is not None and type(request_id) not in (int, str):
-            self.reject(InvalidRequest("'id' must be an integer or a string."))
-        elif "method" in message:
+        if type(request_id) is not int and request_id is not None and type(request_id) is not str:
+            request_id = as_numbered(request_id)
+            if type(request_id) is not int:
+                self.reject(InvalidRequest("'id' must be an integer or a string."))
+                return
+        if "method" in message:
             self._on_call(message["method"], message.get("params"), request_id)
         elif message.get("result") is None and isinstance(message.get("error"), dict):
             self.fail(request_id, RemoteError(message["error"]))
@@ -246,6 +251,9 @@ class Peer:
         """The future that takes the reply to one of our requests."""
         if request_id is None:
             return None
+        if type(request_id) is str and request_id not in self._pending:
+            request_id = as_numbered(request_id)
+            assert request_id is not None
         reply = self._pending.pop(request_id, None)
         if reply is None:
             self.handler.on_late_reply(request_id)
@@ -292,6 +300,15 @@ class Peer:
     def _answer(self, request_id: Id | None, field: str, body: Json) -> None:
         if self._channel:
             self._channel.send({"jsonrpc": "2.0", "id": request_id, field: body})
+
+
+def as_numbered(echoed: Json) -> Json:
+    """7 for "7" or 7.0, as some programs echo an id and the official SDKs read it. Anything else as it is."""
+    if type(echoed) is float and echoed.is_integer():
+        return int(echoed)
+    if type(echoed) is str and len(echoed) < 20 and echoed.isascii() and echoed.isdigit():
+        return int(echoed)
+    return echoed
 
 
 def _as_wire(error: Exception) -> Object:

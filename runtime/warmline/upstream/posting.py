@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from abc import ABC, abstractmethod
 from contextlib import AbstractAsyncContextManager, suppress
 from itertools import count
@@ -18,7 +19,7 @@ from warmline.mcp import protocol
 from warmline.mcp.sse import EventStream
 from warmline.rpc.codec import JSON
 from warmline.rpc.framing import Oversized
-from warmline.rpc.peer import Id, Lost, Peer, RemoteError
+from warmline.rpc.peer import Id, Lost, Peer, RemoteError, as_numbered
 from warmline.upstream.replies import ErrorStatus
 from warmline.upstream.retry import Undelivered
 from warmline.upstream.web import Unreachable, Web, failure_of, read_error_body
@@ -29,8 +30,11 @@ _LINGER = 1.0
 """Seconds that a response gets to end after its reply, which lets its socket be used again."""
 _HANDSHAKES = ("initialize", "server/discover")
 _ABOUT_THE_REQUEST = (-32601, -32602, -32603)
-_PROBE_TIMEOUT = 5.0
+PROBE_TIMEOUT = 5.0
+_LONGEST_REFUSAL = 16_384
 _QUOTED = 500
+_NOT_ABOUT_THE_SESSION = (407, 413, 429)
+_NAMES_SESSION = re.compile(r"session|initiali[sz]", re.IGNORECASE)
 
 _probe_ids = count(10**9)
 
@@ -40,9 +44,10 @@ class Expired(Undelivered):
 
 
 class Refusal(NamedTuple):
-    """An HTTP error, without the request's id, so that two can be compared."""
+    """A response that is no result, without the request's id, so that two can be compared."""
 
     status: int
+    """0 if the server hung up."""
     code: int | None
     """Of its JSON-RPC error, if it has one."""
     text: str
@@ -56,6 +61,11 @@ class Refusal(NamedTuple):
     @property
     def may_mean_expiry(self) -> bool:
         return self.status in (400, 404) and self.code not in _ABOUT_THE_REQUEST
+
+    @property
+    def is_about_session(self) -> bool:
+        """If not, the server may only be out of order for a while, and still have the session."""
+        return self.may_mean_expiry or _NAMES_SESSION.search(self.text) is not None
 
     @property
     def is_from_mcp(self) -> bool:
@@ -84,6 +94,7 @@ class PostingChannel(ABC):
         self._initialized: asyncio.Task[None] | None = None
         self._expiry: Refusal | None = None
         """How the server refuses this session, once it is known to."""
+        self._checking: asyncio.Task[Refusal | None] | None = None
 
     @abstractmethod
     async def _post(self, message: Object, body: bytes) -> None:
@@ -92,6 +103,13 @@ class PostingChannel(ABC):
     @abstractmethod
     def _begin_post(self, message: Object, body: bytes) -> AbstractAsyncContextManager[ClientResponse]:
         """Send one message, and give the response unread."""
+
+    def _harmless_request(self) -> Object:
+        return {"method": "tools/list", "params": {}}
+
+    async def _takes_new_session(self) -> bool:
+        """Whether a handshake would succeed now. False if that cannot be tried beside this session."""
+        return False
 
     async def _send_initialized(self, message: Object, body: bytes) -> None:
         await self._exchange(message, body, None)
@@ -144,6 +162,8 @@ class PostingChannel(ABC):
         except WarmlineError as error:
             if message.get("method") not in _HANDSHAKES and not isinstance(error, RemoteError):
                 self._retire_if_gone(error)
+                if type(error) is Lost:
+                    self._check_session()
             if request_id is not None and request_id in self._unanswered:
                 del self._unanswered[request_id]
                 self._peer.fail(request_id, error)
@@ -169,17 +189,18 @@ class PostingChannel(ABC):
         failure = failure_of(response)
         body = await read_error_body(response)
         refusal = Refusal.of(response.status, body)
+        expiry = None
+        if message.get("method") not in _HANDSHAKES and response.status not in _NOT_ABOUT_THE_SESSION:
+            expiry = await asyncio.shield(self._check_session())
         if response.status in (401, 403, 407, 413, 429):
             if _is_write(message) and (error := _error_in(body, message["id"])):
-                return ErrorStatus(
-                    error
-                )  # It comes from what read the request, and not from what guards that.
-            return failure
-        if in_session and refusal.may_mean_expiry and (expiry := await self._probe_session()):
-            lapsed = f"it no longer knows our session (HTTP {expiry.status})"
-            if refusal == expiry and refusal.is_from_mcp:
-                return Expired(lapsed)
-            self._retire(Unavailable(lapsed))
+                # It comes from what read the request, and not from what guards that.
+                return ErrorStatus(error)
+            return Expired(_lapsed(expiry)) if expiry else failure
+        if expiry:
+            # Any other status may also be that of a proxy whose server acted, and then went away.
+            if in_session and refusal == expiry and refusal.may_mean_expiry and refusal.is_from_mcp:
+                return Expired(_lapsed(expiry))
             return Lost(_quoting(failure, refusal))
         if not isinstance(failure, Lost):
             if error := _error_in(body):
@@ -189,22 +210,54 @@ class PostingChannel(ABC):
                 return RemoteError.of(-32000, f"HTTP {response.status}")
         return type(failure)(_quoting(failure, refusal), **failure.data)
 
-    async def _probe_session(self) -> Refusal | None:
-        """How the server now refuses a harmless request in this session. None if it does not.
+    def _check_session(self) -> asyncio.Task[Refusal | None]:
+        """Retire the channel if the server no longer takes its session, and give how it says so.
 
-        A 400 or 404 alone proves nothing, since a tool may pass on the status of a service behind it. Only
-        the very same refusal of a request that does nothing shows that it was about the session.
+        A failure alone proves nothing, since a tool may pass on that of a service behind it. So a request
+        that does nothing is tried too. Failures that come together share one check.
         """
-        if self._expiry is None:
-            probe = {"jsonrpc": "2.0", "id": next(_probe_ids), "method": "tools/list", "params": {}}
-            with suppress(WarmlineError, TimeoutError):
-                async with asyncio.timeout(_PROBE_TIMEOUT):
-                    async with self._begin_post(probe, JSON.encode(probe)) as response:
-                        body = await read_error_body(response) if response.status >= 400 else b""
-                        refusal = Refusal.of(response.status, body)
-                if refusal.may_mean_expiry:
-                    self._expiry = refusal
-        return self._expiry
+        if self._checking is None or self._checking.done():
+            self._checking = self._tasks.spawn(self._find_expiry())
+        return self._checking
+
+    async def _find_expiry(self) -> Refusal | None:
+        if self._expiry:
+            return self._expiry
+        refusal = await self._probe()
+        if refusal and not refusal.is_about_session:
+            # Giving up a session loses its state. So it must be refused while a new one is not.
+            refusal = await self._probe() if await self._takes_new_session() else None
+        if refusal:
+            self._expiry = refusal
+            self._retire(Unavailable(_lapsed(refusal)))
+        return refusal
+
+    async def _probe(self) -> Refusal | None:
+        """How the server now refuses a harmless request. None if it does not, or cannot be asked."""
+        probe = {"jsonrpc": "2.0", "id": next(_probe_ids), **self._harmless_request()}
+        try:
+            async with (
+                asyncio.timeout(PROBE_TIMEOUT),
+                self._begin_post(probe, JSON.encode(probe)) as response,
+            ):
+                return await self._refusal_in(response)
+        except Lost:
+            return Refusal(0, None, "")
+        except (WarmlineError, TimeoutError):
+            return None
+
+    async def _refusal_in(self, response: ClientResponse) -> Refusal | None:
+        """None if the response has a result, or says nothing of the session."""
+        if response.status in _NOT_ABOUT_THE_SESSION or response.status == 202:
+            return None
+        if is_event_stream(response):
+            body = await _first_reply(response, self._limits.message)
+        else:
+            body = await read_error_body(response)
+        if response.status < 300 and (len(body) > _LONGEST_REFUSAL or _is_result(body)):
+            return None
+        refusal = Refusal.of(response.status, body)
+        return None if refusal.code == protocol.METHOD_NOT_FOUND and not refusal.is_about_session else refusal
 
     async def _read_events(
         self, response: ClientResponse, stream: EventStream, request_id: Id | None = None
@@ -226,9 +279,21 @@ class PostingChannel(ABC):
             if data.rstrip().endswith(b"}"):
                 self._reject(error, data)
             return
+        if type(message) is dict and "error" in message and request_id is not None:
+            await self._on_error_reply(Refusal.of(200, data))
         self.stream_of = request_id
         for each in message if isinstance(message, list) else [message]:
             self._receive(each)
+
+    async def _on_error_reply(self, refusal: Refusal) -> None:
+        """Some servers refuse a session with HTTP 200. Only an error that reads so waits for the check."""
+        if refusal.code is None or self._initialized is None:
+            return
+        if refusal.is_about_session:
+            if await asyncio.shield(self._check_session()):
+                raise Lost(f"it no longer knows our session: {refusal.text[:_QUOTED]}")
+        elif refusal.code not in (protocol.METHOD_NOT_FOUND, protocol.NO_RESOURCE):
+            self._check_session()
 
     def _receive(self, message: Json) -> None:
         if isinstance(message, dict) and "method" not in message:
@@ -245,7 +310,8 @@ class PostingChannel(ABC):
 
     def _answered(self, request_id: Json) -> None:
         task = None
-        if isinstance(request_id, (int, str)):
+        request_id = as_numbered(request_id)
+        if isinstance(request_id, int):
             task = self._unanswered.pop(request_id, None)
         if task:
             self._calls.discard(task)
@@ -259,6 +325,26 @@ class PostingChannel(ABC):
 
 def is_event_stream(response: ClientResponse) -> bool:
     return response.status == 200 and response.content_type == "text/event-stream"
+
+
+async def _first_reply(response: ClientResponse, limit: int) -> bytes:
+    stream = EventStream(limit)
+    async for chunk in response.content.iter_any():
+        for event in stream.feed(chunk):
+            data = event.data.head if isinstance(event.data, Oversized) else event.data
+            if len(data) > _LONGEST_REFUSAL or _is_result(data) or _error_in(data):
+                return data
+    return b""
+
+
+def _is_result(body: bytes) -> bool:
+    return b'"result"' in body and not _error_in(body)
+
+
+def _lapsed(expiry: Refusal) -> str:
+    if expiry.status:
+        return f"it no longer knows our session (HTTP {expiry.status})"
+    return "it no longer knows our session"
 
 
 def _quoting(failure: WarmlineError, refusal: Refusal) -> str:
@@ -280,7 +366,7 @@ def _error_in(body: bytes, request_id: Id | None = None) -> Object:
         if (
             isinstance(error, dict)
             and isinstance(error.get("code"), int)
-            and request_id in (None, message.get("id"))
+            and request_id in (None, as_numbered(message.get("id")))
         ):
             return error
     return {}

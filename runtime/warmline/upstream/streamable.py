@@ -13,10 +13,11 @@ from warmline.base.errors import WarmlineError
 from warmline.base.values import Json, Object
 from warmline.config.settings import Limits
 from warmline.mcp import headers, protocol
-from warmline.mcp.client import McpClient
+from warmline.mcp.client import OFFER, McpClient
 from warmline.mcp.sse import EventStream
+from warmline.rpc.codec import JSON
 from warmline.rpc.peer import Id, Lost
-from warmline.upstream.posting import Expired, PostingChannel, is_event_stream
+from warmline.upstream.posting import PROBE_TIMEOUT, Expired, PostingChannel, is_event_stream
 from warmline.upstream.web import Web, failure_of, read_body
 
 RESUMPTIONS = 3
@@ -52,12 +53,30 @@ class StreamableChannel(PostingChannel):
     async def end(self) -> None:
         await super().end()
         if self._session_id:
-            with suppress(WarmlineError, TimeoutError):
-                async with (
-                    asyncio.timeout(_DELETE_TIMEOUT),
-                    self._web.request("DELETE", self._web.url, self._ids()),
-                ):
-                    pass
+            await self._delete(self._ids())
+
+    async def _delete(self, ids: dict[str, str]) -> None:
+        with suppress(WarmlineError, TimeoutError):
+            async with asyncio.timeout(_DELETE_TIMEOUT), self._web.request("DELETE", self._web.url, ids):
+                pass
+
+    def _harmless_request(self) -> Object:
+        return self._client.harmless_request()
+
+    async def _takes_new_session(self) -> bool:
+        hello = JSON.encode({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": OFFER})
+        try:
+            async with (
+                asyncio.timeout(PROBE_TIMEOUT),
+                self._web.request("POST", self._web.url, _POST, hello) as response,
+            ):
+                taken = response.status == 200 and await self._refusal_in(response) is None
+                trial = response.headers.get(headers.SESSION)
+        except (WarmlineError, TimeoutError):
+            return False
+        if trial and trial != self._session_id:
+            await self._delete(self._ids() | {headers.SESSION: trial})
+        return taken
 
     def _begin_post(self, message: Object, body: bytes) -> AbstractAsyncContextManager[ClientResponse]:
         return self._web.request("POST", self._web.url, self._headers(message), body)

@@ -31,3 +31,18 @@ def referenced(schema: Object, root: Object) -> Object:
     """What the `$ref` of a normalized schema names."""
     target: Object = root["$defs"][schema["$ref"].removeprefix(DEFS)]
     return target
+
+
+def every_schema(root: Object) -> Iterator[Object]:
+    """The root and all schemas in it, of any draft and however broken. Each may be changed as it is given."""
+    waiting: list[object] = [root]
+    while waiting:
+        schema = waiting.pop()
+        if not isinstance(schema, dict):
+            continue
+        yield schema
+        for keyword, value in schema.items():
+            if keyword in (*HOLD_ONE, *HOLD_LIST, "additionalItems"):
+                waiting += value if isinstance(value, list) else [value]
+            elif keyword in (*HOLD_MAP, "$defs", "definitions", "dependencies") and isinstance(value, dict):
+                waiting += value.values()

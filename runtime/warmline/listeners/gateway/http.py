@@ -19,7 +19,7 @@ from warmline.listeners.http_body import read_message
 from warmline.mcp import headers, protocol
 from warmline.mcp.server import McpServer, check_envelope
 from warmline.rpc.codec import JSON
-from warmline.rpc.peer import Id, Peer
+from warmline.rpc.peer import Id, Peer, as_numbered
 
 _OUR_SESSION = "Warmline-Session"
 _STATUS: dict[type[WarmlineError], int] = {NotFound: 404, TooLarge: 413, Overloaded: 503}
@@ -163,6 +163,8 @@ class McpEndpoint:
 def _check_shape(message: Json) -> None:
     if type(message) is not dict:
         raise InvalidRequest("POST one JSON-RPC object; batches are not served.")
+    if type(message.get("id")) is float:
+        message["id"] = as_numbered(message["id"])
     if "id" in message and _id_of(message) is None and "error" not in message:
         raise InvalidRequest("'id' must be an integer or a string.")
     if "method" not in message and ("result" in message or "error" in message):

@@ -20,6 +20,7 @@ from warmline.dispatch.registry import Registry
 from warmline.dispatch.send import ask
 from warmline.dispatch.upstream_server import UpstreamServer
 from warmline.mcp import protocol
+from warmline.mcp.definitions import well_formed
 from warmline.mcp.input import InputSource, features_of
 from warmline.mcp.server import McpRequest
 from warmline.rpc.peer import RemoteError
@@ -134,7 +135,7 @@ class PromptsAndResources:
         async def list_from(source: UpstreamServer) -> list[tuple[UpstreamServer, Object]]:
             try:
                 listed = await ask(source, method, {}, client.caller, client.session)
-                return [(source, item) for item in listed[field]]
+                return [(source, well_formed(item)) for item in listed[field]]
             except WarmlineError as error:
                 _log.info("left out of a list", server=source.name, method=method, error=error.message)
                 return []
@@ -148,7 +149,7 @@ class PromptsAndResources:
         if len(self._owners) > _MAX_OWNERS:
             self._owners.clear()
         for source, item in await self._list_from_each(client, "resources", method):
-            found.setdefault(item[key], item)
+            found.setdefault(item[key], {"name": item[key]} | item)
             self._owners[source.name, item[key]] = None
         return list(found.values())
 

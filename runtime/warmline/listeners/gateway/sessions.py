@@ -13,7 +13,7 @@ from warmline.base.errors import NotFound, Overloaded
 from warmline.base.values import Json, Object
 from warmline.listeners.gateway.resources import GatewayClient
 from warmline.mcp.input import FEATURES, features_of
-from warmline.rpc.peer import Id, Peer
+from warmline.rpc.peer import Id, Peer, as_numbered
 
 MAX_SESSIONS = 10_000
 """How many sessions are remembered, and how many that have been ended."""
@@ -39,8 +39,10 @@ class McpSession:
             peer.receive(reply)
 
     def cancel(self, request_id: object) -> None:
-        if isinstance(request_id, (int, str)) and request_id in self.requests:
-            self.requests[request_id].cancel(request_id)
+        for spelling in (request_id, as_numbered(request_id)):
+            if isinstance(spelling, (int, str)) and spelling in self.requests:
+                self.requests[spelling].cancel(spelling)
+                return
 
 
 class McpSessions:

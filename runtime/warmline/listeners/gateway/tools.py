@@ -29,9 +29,7 @@ _EMPTY = {"type": "object", "maxProperties": 0}
 
 
 def definition_of(tool: RegisteredTool, own_name: bool, stateless: bool) -> Object:
-    definition = tool.definition | {"name": tool.own_name if own_name else tool.name}
-    # A strict client refuses a whole list over one tool whose schema is not of an object.
-    definition["inputSchema"] = tool.input_schema | {"type": "object"}
+    definition = tool.client_definition | {"name": tool.own_name if own_name else tool.name}
     definition.pop("execution", None)
     output = definition.pop("outputSchema", None)
     if isinstance(output, dict) and (stateless or output.get("type") == "object"):
@@ -42,7 +40,7 @@ def definition_of(tool: RegisteredTool, own_name: bool, stateless: bool) -> Obje
         # A Warmline in front of this one must not memoize on top, where our writes could not reach.
         ours = (protocol.POLICY, protocol.CALLER)
         definition["_meta"] = {key: value for key, value in meta.items() if key not in ours}
-    return {key: value for key, value in definition.items() if value is not None}
+    return definition
 
 
 def result_of(outcome: Outcome, tool: RegisteredTool | None, stateless: bool) -> Object:

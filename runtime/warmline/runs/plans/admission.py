@@ -97,12 +97,11 @@ def _check_call(at: Location, args: Template, tool: RegisteredTool | None, findi
     if not isinstance(skeleton, dict):
         findings.add(at, "The arguments must be a mapping.")
         return
-    if tool.has_aliases:
-        try:
-            skeleton = tool.with_own_names(skeleton)
-        except InvalidArgs as twice:
-            findings.add(at, twice.message)
-            return
+    try:
+        skeleton = tool.as_meant(skeleton)
+    except InvalidArgs as twice:
+        findings.add(at, twice.message)
+        return
     for error in islice((e for e in tool.mismatches(skeleton) if _is_certain(e, args)), 10):
         hint = "" if error.instance_path else tool.signature()
         findings.add(
