@@ -236,9 +236,9 @@ def agents_sdk(conversation):
 
 
 def documented_loop(page):
-    """The page's Python block that holds the agent loop."""
+    """The page's Python block that holds the agent loop for chat completions."""
     blocks = (ROOT / "docs" / page).read_text().split("```")[1::2]
-    [loop] = [block for block in blocks if "chat.run_tools()" in block]
+    [loop] = [block for block in blocks if "chat.run_tools()" in block and "completions" in block]
     return loop.removeprefix("python\n")
 
 

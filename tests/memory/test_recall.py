@@ -101,8 +101,9 @@ def test_index_catches_up_after_a_restart_or_its_loss_and_mends_a_missed_erasure
     shutil.rmtree(index)
     shutil.move(stale, index)  # As if the daemon had died before it told the index.
 
+    logged = len(running.log())
     wl = running.start()
-    until(lambda: any(entry.get("dropped") for entry in running.log()))
+    until(lambda: any(entry.get("dropped") for entry in running.log()[logged:]))
     assert traces(running, "qzfact") + traces(running, "qzsaid") == []
     assert sorted(recall(wl, "kept qzfact qzsaid")) == ["a kept fact", "a kept message"]
 

@@ -163,9 +163,10 @@ def test_write_refused_with_429_is_resent_no_sooner_than_asked(web, serve):
 
 def test_write_to_a_server_that_refuses_connections_is_unavailable(web, serve):
     server = web()
+    # No connection is kept alive, so none outlasts the listener.
+    server.RequestHandlerClass = type("Once", (server.RequestHandlerClass,), {"protocol_version": "HTTP/1.0"})
     wl = serve(w=server.config)
     server.tricks.append(lambda exchange: exchange.reply(text("bye"), Connection="close"))
-    server.RequestHandlerClass = type("Once", (server.RequestHandlerClass,), {"protocol_version": "HTTP/1.0"})
     assert wl.value("w__write") == "bye"
     server.close()
     assert wl.refused("tools.call", tool="w__write").kind == "unavailable"
