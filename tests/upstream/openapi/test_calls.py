@@ -248,6 +248,8 @@ def test_multipart_and_binary_bodies(sent):
         ("text/plain", b"17", "17"),
         ("text/csv; charset=latin-1", b"\xe9", "é"),
         ("application/xml; charset=nonsense", b"<a/>", "<a/>"),
+        ("text/plain; charset=idna", b"a", "a"),
+        ("text/plain; charset=utf-7", b"+2AA-", "?"),
         ("image/png", b"\x89PNG", [{"type": "image", "data": "iVBORw==", "mimeType": "image/png"}]),
     ],
 )

@@ -151,5 +151,4 @@ class ServiceChannel:
         advice = dict(error.data)
         fix = advice.pop("fix", "Check the service, and")
         message = f"Server '{self._name}' failed: {error.message.rstrip('.')}. {fix} {self._setting}."
-        message = self._secrets.hide(message).encode(errors="replace").decode()
-        return type(error)(message, server=self._name, **advice)
+        return type(error)(self._secrets.hide(message), server=self._name, **advice)

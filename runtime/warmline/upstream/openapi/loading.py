@@ -21,7 +21,7 @@ from warmline.upstream.openapi.document import configured_names
 from warmline.upstream.openapi.operation import HttpOperation, Operations
 from warmline.upstream.openapi.origin import ServiceWeb
 from warmline.upstream.openapi.reader import DocumentSource, ReaderReport
-from warmline.upstream.openapi.responses import read_at_most
+from warmline.upstream.openapi.responses import encodable, read_at_most
 
 MAX_DOCUMENT = 64 * MB
 _ACCEPT = {"Accept": "application/json, application/yaml;q=0.9, */*;q=0.1"}
@@ -79,7 +79,7 @@ async def _fetch(url: URL, server: Server, tls: ssl.SSLContext | None) -> str:
     if response.status != 200:
         cause = f"the request for its document got HTTP {response.status}"
         if "Location" in response.headers:
-            cause += f", which points to {response.headers['Location']}"
+            cause += f", which points to {encodable(response.headers['Location'])}"
         raise Unavailable(cause)
     if body is None:
         raise Unavailable(f"its document is over {MAX_DOCUMENT:,} bytes")

@@ -60,7 +60,7 @@ async def result_of(response: ClientResponse, writes: bool, limits: Limits, secr
         failure = failure_of(response)
         raise type(failure)(failure.message + quoted, **failure.data)
     if status < 400:
-        target = response.headers.get("Location", "nowhere")
+        target = encodable(response.headers.get("Location", "nowhere"))
         if writes and status not in (307, 308):
             # Some services answer so once they have acted, and others because they have moved.
             raise Lost(f"it answered HTTP {status}, which points to {target}")
@@ -90,7 +90,7 @@ def _success(response: ClientResponse, body: bytes, depth: int) -> Object:
         return result
     # Where a new thing is, or the next page, is often said only in a header. It goes beside the value.
     blocks = results.with_text(result)["content"] if body else []
-    note = "\n".join([f"HTTP {response.status}", *lines]).encode(errors="replace").decode()
+    note = encodable("\n".join([f"HTTP {response.status}", *lines]))
     if isinstance(value, str):
         result = {"structuredContent": {"result": value}, "_meta": {WRAPPED: True}}
     return result | {"content": [*blocks, {"type": "text", "text": note}]}
@@ -107,9 +107,14 @@ def _value(response: ClientResponse, body: bytes, depth: int) -> Json:
 def _text(response: ClientResponse, body: bytes) -> str:
     body = body.removeprefix(codecs.BOM_UTF8)
     try:
-        return body.decode(response.charset or "utf-8", errors="replace")
-    except LookupError:
+        return encodable(body.decode(response.charset or "utf-8", errors="replace"))
+    except (LookupError, UnicodeError):
         return body.decode(errors="replace")
+
+
+def encodable(text: str) -> str:
+    """Headers, and some charsets, can decode to lone surrogates, which no message could carry."""
+    return text.encode(errors="replace").decode()
 
 
 def _is_binary(response: ClientResponse) -> bool:
