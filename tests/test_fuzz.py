@@ -237,6 +237,8 @@ SOUND = {
     "session": "s",
     "owner": "ann",
     "env": {"FUZZED": "1"},
+    "workspace": "/fuzzed",
+    "follow_roots": False,
     "run": "r",
     "query": "rows",
     "text": "rows",

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 import warmline
@@ -21,7 +23,7 @@ def test_connection_found_dead_is_replaced_even_for_a_write(connect, standin):
     standin.hang_up()
     assert wl.call("t").value == 1
     assert len(standin.sent("tools.call")) == 1
-    assert standin.sent("hello") == [{"namespace": "acme", "token": "k"}] * 2
+    assert standin.sent("hello") == [{"namespace": "acme", "token": "k", "workspace": os.getcwd()}] * 2
 
 
 def test_write_turned_away_by_a_draining_daemon_goes_to_the_next(connect, standin):

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 
+STATELESS = "STATELESS" in os.environ
 STATE = {"roots": None}
 
 
@@ -46,9 +47,21 @@ def call(name, arguments):
         return {"content": [{"type": "text", "text": str(error)}], "isError": True}
 
 
+def call_with_roots(params):
+    assert "roots" in params["_meta"]["io.modelcontextprotocol/clientCapabilities"]
+    if "inputResponses" not in params:
+        return {"resultType": "input_required", "inputRequests": {"r": {"method": "roots/list"}}}
+    STATE["roots"] = [root["uri"] for root in params["inputResponses"]["r"]["roots"]]
+    return call(params["name"], params["arguments"])
+
+
 def answer(method, params):
     here = os.getcwd()
     match method:
+        case "server/discover":
+            return {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
+        case "tools/call" if STATELESS:
+            return call_with_roots(params)
         case "initialize":
             STATE["may_ask"] = "roots" in params["capabilities"]
             capabilities = {"tools": {}, "prompts": {}, "resources": {}}
@@ -79,5 +92,7 @@ for message in map(json.loads, sys.stdin):
         send(id="roots", method="roots/list")
     elif message.get("id") == "roots":
         STATE["roots"] = [root["uri"] for root in message["result"]["roots"]]
+    elif STATELESS and message.get("method") == "initialize":
+        send(id=message["id"], error={"code": -32601, "message": "Method not found"})
     elif "id" in message:
         send(id=message["id"], result=answer(message["method"], message.get("params", {})))

@@ -123,9 +123,10 @@ class AdminHandlers:
         config = self._config()
         settings, secrets = parse_server(params.name, params.server, config.base, config.variables)
         self._secrets.add(secrets)
-        protect(self._config(), [settings, *(source.server for source in self._registry.sources.values())])
+        running = [source.server for source in self._registry.sources.values()]
+        protect(config, [settings, *running], self._registry.workspace_folders())
         server = self._registry.add(params.name, settings)
-        await server.settled()
+        await server.settled(client.caller)
         return server.status()
 
     async def remove_server(self, client: ClientConnection, params: RemoveServer) -> Object:

@@ -110,7 +110,7 @@ class CallHandlers:
                 f"An undo of {found.id} was asked for before, and its run has expired. Nothing was sent now."
             )
         plan = {"steps": {"undo": {"tool": undo["tool"], "args": {"$literal": undo["args"]}, "fresh": True}}}
-        caller = caller.in_session(found.entry.session, found.entry.owner)
+        caller = caller.in_session(found.entry.session, found.entry.owner).in_workspace(found.entry.workspace)
         run = await self._runs.start(caller, plan, {}, run_id, found.entry.session)
         return await run.report_started(wait)
 

@@ -7,9 +7,10 @@ from contextlib import suppress
 
 from warmline.api.method import ClientConnection, Name, Params
 from warmline.api.tokens import NOBODY, Authenticator
-from warmline.base.errors import NotFound, Unavailable, did_you_mean
+from warmline.base.errors import Denied, NotFound, Unavailable, did_you_mean
 from warmline.base.values import Json, Object
 from warmline.base.version import __version__
+from warmline.base.workspace import workspace_at
 from warmline.config.settings import Config
 from warmline.dispatch.call_log.segments import KIND as CALLS
 from warmline.dispatch.questions import KIND as QUESTIONS
@@ -28,6 +29,7 @@ _RECENT = 1000
 class Hello(Params):
     namespace: Name | None = None
     token: str | None = None
+    workspace: str | None = None
 
 
 class AttachMcp(Params):
@@ -35,6 +37,8 @@ class AttachMcp(Params):
     session: Name | None = None
     server: Name | None = None
     owner: Name | None = None
+    workspace: str | None = None
+    follow_roots: bool = False
 
 
 class ConnectionHandlers:
@@ -59,13 +63,19 @@ class ConnectionHandlers:
 
         `instance` names the daemon's process. `store` names its store, and is absent while that cannot be
         reached. Go by `store` and `resend` to [send a request again](#sending-again).
-        `durable` is always true.
+        `durable` is always true. Only the socket may name a [`workspace`](projects.md).
         """
+        workspace = client.caller.workspace
+        if params.workspace is not None:
+            if not client.caller.on_socket:
+                raise Denied("Only the socket may name a workspace. Leave `workspace` out.")
+            workspace = workspace_at(params.workspace)
         if params.token is None:
-            client.caller = client.caller.within(params.namespace)
+            client.caller = client.caller.within(params.namespace).in_workspace(workspace)
             return self._greet(client)
         if read_ticket(params.token) is None:
-            client.confine(self._authenticator.identify_token(params.token).within(params.namespace))
+            caller = self._authenticator.identify_token(params.token)
+            client.confine(caller.within(params.namespace).in_workspace(workspace))
             return self._greet(client)
         # Requests sent right behind this one must not run with the wider grant while the ticket is looked up.
         client.confine(NOBODY)
@@ -81,13 +91,19 @@ class ConnectionHandlers:
         return {"namespaces": sorted(found)}
 
     def attach_mcp(self, client: ClientConnection, params: AttachMcp) -> Object:
-        """Speak MCP on this connection from the next message on, as `warmline mcp` does."""
+        """Speak MCP on this connection from the next message on, as `warmline mcp` does.
+
+        With `follow_roots`, the MCP client's roots take the place of `workspace`.
+        """
         assert client.become_mcp
         servers = self._registry.sources
         if params.server is not None and params.server not in servers:
             raise NotFound(f"There is no server '{params.server}'.{did_you_mean(params.server, servers)}")
-        client.caller = client.caller.within(params.namespace).at_gateway(params.owner)
-        client.become_mcp(params.session, params.server)
+        caller = client.caller
+        if params.workspace is not None:
+            caller = caller.in_workspace(workspace_at(params.workspace))
+        client.caller = caller.within(params.namespace).at_gateway(params.owner)
+        client.become_mcp(params.session, params.server, params.follow_roots)
         return {}
 
     async def _identify_and_greet(

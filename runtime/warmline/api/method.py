@@ -48,7 +48,7 @@ class ClientConnection:
     _notify: Callable[[str, Object], None]
     ask: Callable[[str, Object], Awaitable[Json]] | None = None
     """Sends the client a request, and gives its result. None where only a reply can reach the client."""
-    become_mcp: Callable[[str | None, str | None], None] | None = None
+    become_mcp: Callable[[str | None, str | None, bool], None] | None = None
     """Hands the connection to the gateway, with a session and the one server to show."""
     via: str = "socket"
     """What carries it, for the call log."""

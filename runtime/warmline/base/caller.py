@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from warmline.base.errors import Denied, InvalidRequest
 from warmline.base.values import matches
+from warmline.base.workspace import Workspace
 
 request_number: ContextVar[int] = ContextVar("request_number", default=0)
 """Ties log lines to the request that caused them. Zero is the daemon's own work."""
@@ -110,6 +111,12 @@ class Caller:
     """The session for which `owner` has been looked up."""
     for_model: bool = False
     """What it reads goes to a model, so it sees owned data only on behalf of that owner."""
+    workspace: Workspace | None = None
+    """Its project. Only the socket can name one, and a run or a ticket keeps that of its starter."""
+
+    @property
+    def workspace_folder(self) -> str | None:
+        return self.workspace[0] if self.workspace else None
 
     @property
     def fixed_owner(self) -> str | None:
@@ -134,6 +141,9 @@ class Caller:
         if not 0 < len(namespace) <= 256 or not namespace.isprintable():
             raise InvalidRequest("A namespace is 1 to 256 printable characters.")
         return replace(self, namespace=namespace)
+
+    def in_workspace(self, workspace: Workspace | None) -> Caller:
+        return replace(self, workspace=workspace)
 
     def in_session(self, session: str | None, owner: str | None) -> Caller:
         """The same caller, on behalf of that session and its owner."""

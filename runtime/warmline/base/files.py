@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 
 from warmline.base.errors import BadFile, InvalidRequest
+from warmline.base.workspace import FOLDER
 
 
 def read_text(path: Path, max_size: int) -> str:
@@ -32,4 +33,6 @@ def absolute(text: str, base: Path) -> Path:
     """A path that starts at `base` or `~`. Links stay, since a virtual environment's Python is one."""
     if not text or "\0" in text:
         raise InvalidRequest("A path cannot be empty or hold a NUL. Write a path, or . for this folder.")
+    if text.startswith(FOLDER):
+        return Path(text)  # It is absolute once the workspace is known.
     return Path(os.path.abspath(base / os.path.expanduser(text)))

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Mapping
 
+from warmline.base import workspace
 from warmline.base.errors import InvalidRequest
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)(?::-((?:(?!\$\{)[^}])*))?\})?")
@@ -29,6 +30,8 @@ def expand(text: str, used: dict[str, str] | None = None, environment: Mapping[s
         value = environment.get(name)
         if not value and default is not None:
             value = default
+        if value is None and name in workspace.VARIABLES:
+            raise InvalidRequest(f"${{{name}}} is only for a server with `isolate: workspace`. Add that.")
         if value is None:
             raise InvalidRequest(
                 f"The environment variable {name} is not set. Set it, or write ${{{name}:-default}}."

@@ -104,6 +104,7 @@ def _lines(question: Object) -> Iterator[str]:
         "namespace",
         "caller",
         "session",
+        "workspace",
         "run",
         "step",
         "message",

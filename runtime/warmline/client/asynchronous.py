@@ -44,8 +44,9 @@ def aconnect(
     url: str | None = None,
     namespace: str | None = None,
     token: str | None = None,
+    workspace: StrPath | None = None,
     on_input: OnInput | None = None,
 ) -> AsyncClient:
     """As `connect`, for asyncio. Await it, or enter it with `async with`. `on_input` may be async."""
-    endpoint = find_endpoint(config, socket, url, namespace, token)
+    endpoint = find_endpoint(config, socket, url, namespace, token, workspace)
     return AsyncClient(AsyncLink(endpoint.aconnect, on_input))

@@ -35,6 +35,7 @@ def connect(
     url: str | None = None,
     namespace: str | None = None,
     token: str | None = None,
+    workspace: StrPath | None = None,
     on_input: OnInput | None = None,
 ) -> Client:
     """Connect to the daemon of `config`, and start it whenever there is none.
@@ -42,8 +43,9 @@ def connect(
     `socket` or `url` names a daemon instead, and starts nothing. Raises `BadFile` for a bad config,
     `Denied` for a bad token, and `Unavailable` if the daemon cannot start or does not answer.
     `on_input` answers each `InputRequest` of the tools that this client calls outside a run.
+    `workspace` is its project for servers with `isolate: workspace`, by default the current folder.
     """
-    endpoint = find_endpoint(config, socket, url, namespace, token)
+    endpoint = find_endpoint(config, socket, url, namespace, token, workspace)
     link = BlockingLink(endpoint.connect, on_input)
     link.open()
     return Client(link)

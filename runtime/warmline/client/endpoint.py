@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from warmline.base.errors import InvalidRequest
 from warmline.base.locate import Place, locate
+from warmline.base.workspace import current_folder
 from warmline.client import process
 from warmline.client.request import given
 from warmline.client.transport.blocking_connection import BlockingConnection
@@ -25,9 +26,11 @@ StrPath: TypeAlias = str | os.PathLike[str]
 class SocketEndpoint:
     """A daemon's socket, or the place of a daemon that is started whenever there is none."""
 
-    def __init__(self, target: Path | Place, namespace: str | None, token: str | None) -> None:
+    def __init__(
+        self, target: Path | Place, namespace: str | None, token: str | None, workspace: str | None
+    ) -> None:
         self._target = target
-        self._hello = given(namespace=namespace, token=token)
+        self._hello = given(namespace=namespace, token=token, workspace=workspace)
 
     def connect(self, ticket: str | None) -> BlockingSocket:
         """A new connection that has said `hello`. A `ticket` replaces the namespace and the token."""
@@ -72,14 +75,26 @@ class UrlEndpoint:
 
 
 def find_endpoint(
-    config: StrPath | None, socket: StrPath | None, url: str | None, namespace: str | None, token: str | None
+    config: StrPath | None,
+    socket: StrPath | None,
+    url: str | None,
+    namespace: str | None,
+    token: str | None,
+    workspace: StrPath | None = None,
 ) -> SocketEndpoint | UrlEndpoint:
     """Settles the address at once, so that a later change of folder or environment cannot move it."""
     named = given(config=config, socket=socket, url=url)
     if len(named) > 1:
         raise InvalidRequest(f"{'= and '.join(named)}= each say where the daemon is. Give only one.")
     if url is not None:
+        if workspace is not None:
+            raise InvalidRequest("Only the socket may name a workspace. Leave out workspace= or url=.")
         return UrlEndpoint(url, namespace, token)
+    folder = current_folder()
+    if workspace is not None:
+        folder = os.path.abspath(os.path.expanduser(workspace))
+        if not os.path.isdir(folder):
+            raise InvalidRequest(f"The workspace {folder} is not a folder. Correct the path.")
     if socket is not None:
-        return SocketEndpoint(Path(socket).expanduser().absolute(), namespace, token)
-    return SocketEndpoint(locate(config), namespace, token)
+        return SocketEndpoint(Path(socket).expanduser().absolute(), namespace, token, folder)
+    return SocketEndpoint(locate(config), namespace, token, folder)

@@ -156,6 +156,7 @@ class Question(Struct, frozen=True, kw_only=True):
     caller: str | None = None
     session: str | None = None
     owner: str | None = None
+    workspace: str | None = None
     run: str | None = None
     step: str | None = None
     message: str | None = None

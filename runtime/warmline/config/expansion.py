@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from warmline.base import workspace
 from warmline.base.documents import KeyPath
 from warmline.base.errors import BadFile, InvalidRequest
 from warmline.base.values import Json
@@ -43,6 +44,8 @@ class Expansion:
         if not isinstance(written, dict):
             return written
         path = ("servers", name)
+        if written.get("isolate") == "workspace":
+            variables = {**variables, **workspace.VARIABLES}
         # A file that is missing stops only its own server, when that is opened.
         files = [file for file in self._env_files(written, path, variables) if os.path.exists(file)]
         self.of_server[name] = self._read(files, path)

@@ -12,6 +12,7 @@ from itertools import pairwise
 
 from warmline.base.protected import ProtectedFiles, PythonProgram, publish
 from warmline.config.settings import Config, Server
+from warmline.config.workspaces import in_workspace
 
 _SCRIPT = re.compile(
     r".*\.(py[cwz]?|[cm]?[jt]sx?|(ba|z)?sh|rb|php|pl|lua|go|jar|java|ps1|wasm)", re.IGNORECASE
@@ -22,7 +23,7 @@ _ENTRY_POINTS = ("__main__.py", "index.js", "package.json")
 _ENV_FILE_FLAGS = ("--env-file", "--env-file-if-exists", "--envfile", "--dotenv")
 
 
-def protect(config: Config, servers: Iterable[Server]) -> None:
+def protect(config: Config, servers: Iterable[Server], workspaces: Iterable[str] = ()) -> None:
     """Keep `files` servers from what the config and those servers depend on. Raises `Unavailable`."""
     secrets = [str(config.path), *map(str, config.settings.env_file)]
     code: list[str] = []
@@ -31,7 +32,7 @@ def protect(config: Config, servers: Iterable[Server]) -> None:
     if http and http.tls:
         secrets.append(str(http.tls.key or http.tls.cert))
         code.append(str(http.tls.cert))
-    for server in servers:
+    for server in _as_they_run(servers, {str(config.base), *workspaces}):
         secrets += map(str, server.env_file)
         if server.ca_file:
             code.append(str(server.ca_file))
@@ -45,6 +46,14 @@ def protect(config: Config, servers: Iterable[Server]) -> None:
             code += command.code()
             programs += command.python_programs()
     publish(config.settings.state_dir, ProtectedFiles(tuple(secrets), tuple(code), tuple(programs)))
+
+
+def _as_they_run(servers: Iterable[Server], workspaces: set[str]) -> Iterator[Server]:
+    for server in servers:
+        if server.isolate == "workspace":
+            yield from (in_workspace(server, folder) for folder in sorted(workspaces))
+        else:
+            yield server
 
 
 def _kit_program(server: Server, target: str) -> PythonProgram:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from warmline.base import paths
+from warmline.base import paths, workspace
 from warmline.base.errors import BadReference
 from warmline.base.files import absolute
 from warmline.base.values import Object
@@ -91,7 +91,8 @@ def complete(server: Server, base: Path, from_env_file: dict[str, str]) -> Serve
     if server.openapi and not server.document_url:
         server = replace(server, openapi=str(absolute(server.openapi, base)))
     pool = replace(server.pool, max=max(server.pool.min, server.pool.max))
-    return replace(server, cwd=server.cwd or base, pool=pool, env=from_env_file | server.env)
+    cwd = Path(workspace.FOLDER) if server.isolate == "workspace" else base
+    return replace(server, cwd=server.cwd or cwd, pool=pool, env=from_env_file | server.env)
 
 
 def _is_file(python: str) -> bool:
@@ -173,10 +174,9 @@ def _has_websocket_url(server: Server) -> bool:
 
 def _check_isolation(server: Server, written: Object) -> Iterator[Problem]:
     if server.idle == 0:
-        yield ("idle",), "A session would lose its connection after each call. Write a duration above 0."
-    for key in ("idle", "max_sessions"):
-        if written.get(key) is not None and written.get("isolate") is None:
-            yield (key,), "This goes with `isolate: session`. Add that, or remove this."
+        yield ("idle",), "The connection would close after each call. Write a duration above 0."
+    if written.get("max_sessions") is not None and written.get("isolate") is None:
+        yield ("max_sessions",), "This goes with `isolate`. Add that, or remove this."
 
 
 def _check_headers(server: Server) -> Iterator[Problem]:

@@ -75,10 +75,11 @@ class Server(Section, frozen=True, kw_only=True):
     """Once loaded, with the variables of `env_file`."""
     env_file: tuple[Path, ...] = ()
     cwd: Path | None = None
-    """Once loaded, the config's folder unless given."""
+    """Once loaded, the config's folder or the workspace unless given."""
     pool: PoolSize = PoolSize()
-    isolate: Literal["session"] | None = None
-    idle: Duration = 600.0
+    isolate: Literal["session", "workspace"] | None = None
+    idle: Duration | None = None
+    """None keeps it warm. What a session or a workspace has to itself ends all the same."""
     max_sessions: Count = 32
     concurrency: Count = 64
     start_timeout: Duration = 60.0

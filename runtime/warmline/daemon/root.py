@@ -109,6 +109,7 @@ class Daemon:
         self._shared_settings = SharedSettings(self._children, secrets, settings.limits, config.where)
         self._memo: ResultMemo = Memo(settings.memo.max_size)
         self._registry = Registry(self._shared_settings, self._memo, archive, settings.state_dir)
+        self._registry.before_launch_in = lambda folder: self._protect(self._config, folder)
         keys = Keys(store, results)
         self._questions = questions = Questions(store, lambda: self._settings().retention)
         segments = Segments(store, self._settings)
@@ -315,8 +316,7 @@ class Daemon:
     def _apply(self, config: Config) -> Object:
         """Make this the config of every part. Returns which servers were added, changed and removed."""
         settings = config.settings
-        running = [source.server for source in self._registry.sources.values()]
-        protect(config, [*settings.servers.values(), *running])
+        self._protect(config)
         tokens = self._authenticator.configure(settings.http, settings.state_dir)
         self._secrets.add(tokens)
         if self._http and settings.http:
@@ -342,6 +342,11 @@ class Daemon:
         busy_poll.enabled = settings.busy_poll
         self._registry.set_rules(settings.tools)
         return self._registry.configure(settings.servers)
+
+    def _protect(self, config: Config, *new_workspaces: str) -> None:
+        running = [source.server for source in self._registry.sources.values()]
+        workspaces = [*new_workspaces, *self._registry.workspace_folders()]
+        protect(config, [*config.settings.servers.values(), *running], workspaces)
 
     async def _drain(self) -> None:
         # Runs stop starting steps at half time, so that the deadline catches no write in flight.

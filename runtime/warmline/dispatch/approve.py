@@ -20,6 +20,7 @@ from warmline.base.errors import Cancelled, Denied, Unavailable
 from warmline.base.tasks import run_in_thread_if
 from warmline.dispatch.call import Call, Outcome, new_key, refused, waiting_for
 from warmline.dispatch.questions import QuestionDetails, QuestionRecord, Questions, WaitingRun
+from warmline.dispatch.registry import Registry
 from warmline.dispatch.tool import RegisteredTool
 from warmline.upstream.sending import NotSent
 
@@ -33,7 +34,8 @@ def needs_approval(call: Call, tool: RegisteredTool) -> bool:
 
 
 class Approver:
-    def __init__(self, questions: Questions) -> None:
+    def __init__(self, questions: Questions, registry: Registry) -> None:
+        self._registry = registry
         self._questions = questions
 
     async def call(self, call: Call, tool: RegisteredTool, send: Send) -> Outcome:
@@ -63,7 +65,7 @@ class Approver:
             return await self._call_if_held(call, tool, send)
         namespace = call.caller.namespace
         try:
-            subject = await _subject(call, tool)
+            subject = await _subject(call, tool, self._registry.workspace_of(tool.full_name, call.caller))
             waiting = await self._questions.waiting_run(namespace, subject)
         except Unavailable as error:
             return refused(error)
@@ -94,11 +96,12 @@ class Approver:
     async def _decide(self, call: Call, tool: RegisteredTool) -> QuestionRecord:
         """The question that this call goes by. An answered one is this call's alone."""
         namespace = call.caller.namespace
-        subject = await _subject(call, tool)
+        workspace = self._registry.workspace_of(tool.full_name, call.caller)
+        subject = await _subject(call, tool, workspace)
         while True:
             draft = self._questions.draft("approval", tool.full_name, subject)
             draft = replace(draft, session=call.session, handoff=call.caller.handoff, caller=call.caller.name)
-            draft = replace(draft, owner=call.caller.owner)
+            draft = replace(draft, owner=call.caller.owner, workspace=workspace)
             if call.step:
                 draft = replace(draft, run=call.step.run, step=call.step.step)
             if call.declined and call.declined.subject == subject:
@@ -119,7 +122,7 @@ class Approver:
             await self._questions.use(call.caller.namespace, question)
 
 
-def _subject(call: Call, tool: RegisteredTool) -> Awaitable[str]:
+def _subject(call: Call, tool: RegisteredTool, workspace: str | None) -> Awaitable[str]:
     """What is the same only when this very call is made again."""
     who: object
     if call.step:
@@ -135,6 +138,8 @@ def _subject(call: Call, tool: RegisteredTool) -> Awaitable[str]:
         identity.append(call.session)
     if call.caller.owner is not None:
         identity.append({"owner": call.caller.owner})
+    if workspace is not None:
+        identity.append({"workspace": workspace})
     return run_in_thread_if(values.is_large(call.args), values.digest, identity)
 
 

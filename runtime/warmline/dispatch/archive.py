@@ -33,24 +33,27 @@ class StoredTools(StoredRecord, tag="tools"):
     server: str
     """A digest of how the server was reached."""
     tools: list[Object]
+    capabilities: Object | None = None
+    lists: dict[str, Object] = msgspec.field(default_factory=dict)
+    """The last result of each of its other lists, by method, if it ends when it is idle."""
 
 
 class Archive:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    async def definitions(self, name: str, server: Server) -> list[Object] | None:
+    async def listing(self, name: str, server: Server) -> StoredTools | None:
         """What the server last listed, if it was reached in the same way then."""
         kept = await self._read(Partition(SCHEMAS, "", name))
         if kept is None:
             return None
         stored = msgspec.convert(kept, StoredTools)
         if stored.server == identity_of(server):
-            return stored.tools
+            return stored
         return None
 
-    async def keep_definitions(self, name: str, server: Server, definitions: list[Object]) -> None:
-        await self._write(Partition(SCHEMAS, "", name), name, StoredTools(identity_of(server), definitions))
+    async def keep_listing(self, name: str, listing: StoredTools) -> None:
+        await self._write(Partition(SCHEMAS, "", name), name, listing)
 
     async def result(self, tool: RegisteredTool, call: Call) -> Answered | None:
         raw = await self._read(_place(tool, call))
@@ -102,7 +105,9 @@ def identity_of(server: Server) -> str:
 
 def _place(tool: RegisteredTool, call: Call) -> Partition:
     schemas = [tool.input_schema, tool.definition.get("outputSchema")]
-    caller = []
+    caller: list[Json] = []
+    if tool.policy.per_workspace:
+        caller.append(call.caller.workspace)
     if tool.policy.isolated or tool.policy.sees_caller:
         caller.append(call.session)
         if call.caller.owner is not None:

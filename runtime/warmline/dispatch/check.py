@@ -18,6 +18,15 @@ def check(call: Call, tool: RegisteredTool) -> None:
         )
     if tool.policy.isolated and call.session is None:
         raise needs_session(tool.server)
+    if tool.policy.per_workspace and call.caller.workspace is None:
+        raise needs_workspace(tool.server)
+
+
+def needs_workspace(server: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"Server '{server}' has `isolate: workspace`, and this caller has none. Connect through the socket "
+        "from a project's folder, or with `warmline mcp --workspace DIR`."
+    )
 
 
 def needs_session(server: str) -> InvalidRequest:

@@ -76,7 +76,7 @@ class Dispatcher:
         self._reuse = Reuse(memo, archive, epochs, self.settler)
         self._questions = questions
         self._log = log
-        self._approver = Approver(questions)
+        self._approver = Approver(questions, registry)
         self._shares_store = epochs is not None
         self._loop = asyncio.get_running_loop()
 
@@ -191,7 +191,7 @@ class Dispatcher:
             return self.call(keyless)
 
         began = time.time_ns()
-        outcome = await self.keys.call_once(call, key, perform)
+        outcome = await self.keys.call_once(call, key, perform, resolve.workspace_of(self.registry, call))
         if not performed:  # It got the outcome of another call with the key, or was refused.
             reused = not isinstance(outcome.sent, NotSent)
             self._unsent(call, dataclasses.replace(outcome, cached=reused), began)

@@ -72,6 +72,8 @@ class Policy:
     cache_version: str | None = None
     isolated: bool = False
     """Each session has the server, and its results, to itself."""
+    per_workspace: bool = False
+    """Each workspace has the server, and its results, to itself."""
     sees_caller: bool = False
     """It is told each call's namespace and session, so each session has its results to itself."""
     deny: Condition | None = None
@@ -113,7 +115,8 @@ def policy_of(server: Server, declared: Rule, configured: Rule) -> Policy:
         retry=rule.retry or Retry(),
         undo=rule.undo,
         cache_version=rule.cache_version if effect == "pure" else None,
-        isolated=server.isolate is not None,
+        isolated=server.isolate == "session",
+        per_workspace=server.isolate == "workspace",
         deny=condition_of([configured.deny], TRAITS[effect].writes),
         ask=condition_of(asks, TRAITS[effect].writes),
     )

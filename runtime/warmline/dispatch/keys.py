@@ -52,6 +52,8 @@ class KeyRecord(StoredRecord, tag="key"):
     handle: str | None = None
     """In place of a large `result`."""
     warning: Object | None = None
+    workspace: str | None = None
+    """The folder that the call belongs to, if it belongs to one."""
 
     @property
     def has_outcome(self) -> bool:
@@ -102,6 +104,7 @@ class _Claim:
 @dataclass(slots=True)
 class _InFlight:
     fingerprint: str
+    workspace: str | None
     waiters: int = 0
     task: asyncio.Task[Outcome] = field(init=False)
 
@@ -113,21 +116,26 @@ class Keys:
         self._results = results
         self._in_flight: dict[Partition, _InFlight] = {}
 
-    async def call_once(self, call: Call, key: Key, perform: Perform) -> Outcome:
+    async def call_once(
+        self, call: Call, key: Key, perform: Perform, workspace: str | None = None
+    ) -> Outcome:
         """The key's outcome, which `perform` makes if there is none. Raises `Unavailable` if none can tell.
 
-        Cancelling this cancels the call only if nobody else waits for it.
+        Cancelling this cancels the call only if nobody else waits for it. A key that was used in a
+        `workspace` neither answers nor repeats its call in another.
         """
         partition = _partition(call, key)
         fingerprint = await _fingerprint(call)
         shared = self._in_flight.get(partition)
         if shared is None:
-            shared = self._in_flight[partition] = _InFlight(fingerprint)
-            blank = KeyRecord(fingerprint, key.holder)
+            shared = self._in_flight[partition] = _InFlight(fingerprint, workspace)
+            blank = KeyRecord(fingerprint, key.holder, workspace=workspace)
             shared.task = self.tasks.spawn(self._find_or_make(partition, blank, call, perform))
             shared.task.add_done_callback(lambda _: self._in_flight.pop(partition))
         if shared.fingerprint != fingerprint:
             return _conflict(key.name)
+        if shared.workspace not in (None, call.caller.workspace_folder):
+            return refused(_used_elsewhere(key.name))
         shared.waiters += 1
         try:
             return await asyncio.shield(shared.task)
@@ -194,6 +202,12 @@ class Keys:
                 head = _read_record(record.value) if record else blank
                 if head.fingerprint != blank.fingerprint:
                     return _conflict(partition.name)
+                if head.workspace not in (None, call.caller.workspace_folder):
+                    if head.holder is None:
+                        return refused(_used_elsewhere(partition.name))
+                    # A session's call has its outcome wherever the session goes on, but is not sent there.
+                    if not head.has_outcome:
+                        return _unclaimed(call, head, _used_elsewhere(partition.name))
                 if head.has_outcome:
                     return await self._replay(partition, head, call)
                 try:
@@ -340,6 +354,12 @@ def _unclaimed(call: Call, head: KeyRecord, error: WarmlineError) -> Outcome:
 def _conflict(key: str) -> Outcome:
     return refused(
         Conflict(f"The key '{key}' was used with another tool or other arguments. Choose a new key.")
+    )
+
+
+def _used_elsewhere(key: str) -> Conflict:
+    return Conflict(
+        f"The key '{key}' was used in another workspace. Ask there for its outcome, or choose a new key."
     )
 
 

@@ -65,6 +65,7 @@ class QuestionRecord(StoredRecord, tag="question"):
     note: str | None = None
     content: Object | None = None
     owner: str | None = None
+    workspace: str | None = None
 
 
 class QuestionDetails(StoredRecord, tag="question-details"):
@@ -140,6 +141,7 @@ class Questions:
             "caller": question.caller,
             "session": question.session,
             "owner": question.owner,
+            "workspace": question.workspace,
             "run": question.run,
             "step": question.step,
             "message": details.message,

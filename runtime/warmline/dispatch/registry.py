@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from warmline.base.errors import Conflict, Denied, NotFound, Unavailable, Unknow
 from warmline.base.tasks import Tasks
 from warmline.base.values import Object, matches
 from warmline.config.settings import Rule, Server
+from warmline.config.workspaces import is_unbound
 from warmline.dispatch.archive import Archive
 from warmline.dispatch.memo import Memo
 from warmline.dispatch.tool import RegisteredTool, may_belong
@@ -46,6 +48,8 @@ class Registry:
         self.own_backend: Backend
         self.listeners: set[Callable[[str, str, Object], None]] = set()
         """Each hears `(server, method, params)` of servers' notifications, and of changes to their tools."""
+        self.before_launch_in: Callable[[str], None] = lambda folder: None
+        """Is told each workspace's folder before a process is launched there."""
         self._configured: set[str] = set()
         self._modified: dict[str, int | None] = {}
         self._watches: dict[str, list[FileWatch]] = {}
@@ -65,6 +69,9 @@ class Registry:
             if name not in added
             and (self._modified[name] != _modified_at(servers[name]) or servers[name].document_url)
         ]
+        edited += [
+            name for name in servers if name not in (*added, *edited) and self._edited_in_project(name)
+        ]
         changed += [name for name in edited if name not in changed]
         self._configured = set(servers)
         for name in removed:
@@ -78,6 +85,10 @@ class Registry:
         for name in added:
             self.add(name, servers[name])
         return {"added": added, "changed": changed, "removed": removed}
+
+    def _edited_in_project(self, name: str) -> bool:
+        workspaces = self.sources[name].workspaces
+        return workspaces is not None and workspaces.has_edited_files()
 
     def set_rules(self, rules: Mapping[str, Rule]) -> None:
         if list(rules.items()) == list(self.rules.items()):
@@ -132,6 +143,24 @@ class Registry:
 
     def groups(self) -> dict[str, str]:
         return {name: source.group for name, source in self.sources.items()}
+
+    def workspace_folders(self) -> list[str]:
+        """Those in which a server runs."""
+        pools = [source.workspaces for source in self.sources.values() if source.workspaces]
+        return [folder for each in pools for folder in each.folders]
+
+    def has_workspaces(self) -> bool:
+        return any(source.workspaces for source in self.sources.values())
+
+    def goes_by_workspace(self, name: str) -> bool:
+        """Whether a call of that name may do something else in each workspace. It needs no tools listed."""
+        if name in CALLS_OTHERS:
+            return self.has_workspaces()
+        return any(source.workspaces and may_belong(name, source.name) for source in self.sources.values())
+
+    def workspace_of(self, name: str, caller: Caller) -> str | None:
+        """The folder that such a call belongs to, if it belongs to one."""
+        return caller.workspace_folder if self.goes_by_workspace(name) else None
 
     def announce(self, server: str, method: str, params: Object) -> None:
         for listener in list(self.listeners):
@@ -194,7 +223,7 @@ class Registry:
         if last := self._tools.get(name):  # Its stored results are served even if its server is down.
             access.check_offered(caller, last.full_name, last.name)
         for source in [source for source in self.sources.values() if may_belong(name, source.name)]:
-            await source.reach(patient=patient)
+            await source.reach(caller, patient=patient)
         if name in self._tools:
             return _granted(self._tools[name], caller)
         names = [tool.name for tool in self._tools.values() if is_offered(tool, caller)]
@@ -212,8 +241,8 @@ class Registry:
 
     async def tools(self, caller: Caller) -> list[RegisteredTool]:
         """The tools that the caller may use, as last listed. Waits for a server with no list yet."""
-        for source in list(self.sources.values()):
-            await source.described()
+        unlisted = [source for source in self.sources.values() if not source.is_current]
+        await asyncio.gather(*(source.described(caller) for source in unlisted))
         listed = (tool for source in self.sources.values() for tool in source.tools.values())
         return [tool for tool in (*listed, *self.own) if is_offered(tool, caller)]
 
@@ -234,12 +263,12 @@ class Registry:
     def _rewatch(self, name: str, paths: tuple[Path, ...]) -> None:
         for watch in self._watches.pop(name, ()):
             self._in_background(watch.close())
-        for path in paths:
-            watch = FileWatch(path, self.state_dir, partial(self._drop_reads, name))
+        for path in filterfalse(is_unbound, paths):
+            watch = FileWatch(path, self.state_dir, partial(self.drop_reads, name))
             self._watches.setdefault(name, []).append(watch)
             watch.start()
 
-    def _drop_reads(self, server: str) -> None:
+    def drop_reads(self, server: str) -> None:
         self._memo.drop(lambda tool: tool.server == server and tool.policy.effect == "read")
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+from contextlib import suppress
 from typing import Protocol
 
 from msgspec.structs import replace
 
 from warmline.base import access
 from warmline.base.caller import CALL_BY_NAME, OWN_TOOLS, Caller
-from warmline.base.errors import Timeout
+from warmline.base.errors import Timeout, WarmlineError
 from warmline.dispatch.approve import needs_approval
 from warmline.dispatch.call import Call
 from warmline.dispatch.check import check
@@ -49,6 +50,13 @@ def unwrap(registry: Registry, call: Call) -> Call:
         must_ask = needs_approval(call, wrapper)
         call = replace(call, tool=call.args["tool"], args=call.args.get("args", {}), must_ask=must_ask)
     return call
+
+
+def workspace_of(registry: Registry, call: Call) -> str | None:
+    """The folder that the call belongs to, if it belongs to one."""
+    with suppress(WarmlineError):
+        call = unwrap(registry, call)
+    return registry.workspace_of(call.tool, call.caller)
 
 
 def only_reads(registry: Registry, call: Call) -> bool:

@@ -91,9 +91,10 @@ def key_of(call: Call, tool: RegisteredTool) -> Hashable:
     args = values.canonical(call.args)
     if len(args) >= _LONG_KEY:
         args = blake2b(args).digest()
+    workspace = call.caller.workspace if tool.policy.per_workspace else None
     if tool.policy.isolated or tool.policy.sees_caller:
-        return call.caller.namespace, call.session, call.caller.owner, args
-    return call.caller.namespace, None, args
+        return call.caller.namespace, workspace, call.session, call.caller.owner, args
+    return call.caller.namespace, workspace, args
 
 
 class Reuse:

@@ -36,7 +36,7 @@ class ToolSearch:
 
     async def search(self, query: str, caller: Caller, limit: int) -> tuple[Mode, list[RegisteredTool]]:
         """The best matches among the tools that the caller may use."""
-        tools = await self._registry.tools(Caller())
+        tools = await self._registry.tools(Caller(workspace=caller.workspace))
         by_words, passages = await self._tasks.finish(self._by_words(tools, query))
         cosines = await self._by_meaning(query, passages) if words.terms(query) else []
         scores = blend(by_words, cosines)

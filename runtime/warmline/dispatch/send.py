@@ -151,7 +151,7 @@ class Sender:
             if rounds > MAX_ROUNDS:
                 return NeedsInput(not_given(label, f"It was still asking after {MAX_ROUNDS} rounds."))
             try:
-                answers = await self._answers_to(sent.result, rounds)
+                answers = await self._answers_to(sent.result, sent.roots, rounds)
             except (Exception, asyncio.CancelledError) as error:
                 return NeedsInput(_as_error(error))
             if not answers:
@@ -164,7 +164,7 @@ class Sender:
             sent.asked = True
         return sent
 
-    async def _answers_to(self, result: Object, rounds: int) -> Object:
+    async def _answers_to(self, result: Object, roots: Object | None, rounds: int) -> Object:
         """What the next round adds to the request. Empty if the result asks for nothing."""
         answers: Object = {}
         requests = result.get("inputRequests")
@@ -173,7 +173,7 @@ class Sender:
         if requests and isinstance(requests, dict):
             loop = asyncio.get_running_loop()
             left = self.request.deadline - loop.time()
-            answers["inputResponses"] = await ask_caller(self.request, requests)
+            answers["inputResponses"] = await ask_caller(self.request, requests, roots)
             self.request = replace(self.request, deadline=loop.time() + left)
         elif answers:
             await asyncio.sleep(backoff(rounds - 1, _FIRST_PAUSE, _LONGEST_PAUSE))

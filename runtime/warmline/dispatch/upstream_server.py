@@ -7,22 +7,25 @@ from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from contextvars import Context
 from math import inf
-from pathlib import Path
 from typing import Protocol
 
 import structlog
 from msgspec import structs
 
+from warmline.base.caller import Caller
 from warmline.base.errors import Unavailable, WarmlineError
 from warmline.base.tasks import Tasks
 from warmline.base.values import Json, Object
 from warmline.config.settings import Rule, Server
-from warmline.dispatch.archive import Archive
+from warmline.dispatch.archive import Archive, StoredTools, identity_of
+from warmline.dispatch.check import needs_workspace
 from warmline.dispatch.effects import group_of
 from warmline.dispatch.idle_rules import idle_server_rules, keep_listing
+from warmline.dispatch.send import ask
 from warmline.dispatch.tool import RegisteredTool
+from warmline.dispatch.workspaces import WorkspaceHost, WorkspacePools
 from warmline.mcp import headers
-from warmline.mcp.protocol import METHOD_NOT_FOUND
+from warmline.mcp.protocol import LISTS, METHOD_NOT_FOUND
 from warmline.rpc.peer import RemoteError
 from warmline.upstream.carriers import SharedSettings
 from warmline.upstream.connection import Connection
@@ -41,6 +44,7 @@ _ADJUSTABLE = (
     "idle",
     "max_sessions",
 )
+_NO_CALLS = {"connections": 0, "in_flight": 0}
 _RELIST_TIMEOUT = 10.0
 # Some servers announce a change whenever they are listed. After a few false alarms, listings are spaced out.
 _FALSE_ALARMS = 3
@@ -49,9 +53,8 @@ _RELIST_PAUSE = 1.0
 _log = structlog.get_logger()
 
 
-class ToolCatalog(Protocol):
+class ToolCatalog(WorkspaceHost, Protocol):
     rules: Mapping[str, Rule]
-    state_dir: Path
 
     def replace_tools(self, gone: list[RegisteredTool], new: list[RegisteredTool]) -> None: ...
 
@@ -70,9 +73,12 @@ class UpstreamServer:
         self.server = server
         self.group = group_of(server)
         self.pool = Pool(name, server, shared, self)
-        """On an isolated server, this serves only for listing."""
+        """With `isolate: session` this serves only for listing, and with `workspace` it is never opened."""
         self._resets = Resets()
-        self._isolation = Isolation(name, server, shared, self)
+        self.workspaces: WorkspacePools | None = None
+        if server.isolate == "workspace":
+            self.workspaces = WorkspacePools(name, server, shared, self, catalog)
+        self._isolation = self.workspaces or Isolation(name, server, shared, self)
         self.tools: dict[str, RegisteredTool] = {}
         self.capabilities: Object = {}
         self.warnings: list[str] = []
@@ -86,6 +92,7 @@ class UpstreamServer:
         self._false_alarms = 0
         self._pause: asyncio.TimerHandle | None = None
         self._archive = archive
+        self._lists: dict[str, Object] = {}
         self._archiving = Tasks()
         self._stored_tools_loaded: asyncio.Task[bool]
 
@@ -94,40 +101,87 @@ class UpstreamServer:
         """Whether calls may go by `tools`. A list from an earlier run may have an effect that has changed."""
         return self.listed and not self.relisting
 
+    @property
+    def _is_lazy(self) -> bool:
+        """Whether a stored list of its tools does until it is called."""
+        return bool(self.server.idle or self.workspaces)
+
     def start(self) -> None:
         self._stored_tools_loaded = self._archiving.spawn(self._load_stored_tools())
-        self.pool.start()
+        if not self._is_lazy:
+            self.pool.start()
 
-    async def described(self) -> None:
+    async def described(self, caller: Caller) -> None:
         """Wait until there is a list of tools to show, even if only the last daemon's."""
         if self.listed or not await asyncio.shield(self._stored_tools_loaded):
-            await self.settled()
+            await self.settled(caller)
 
     async def _load_stored_tools(self) -> bool:
-        definitions = await self._archive.definitions(self.name, self.server)
-        if definitions is not None and not self.listed:
-            self._adopt(definitions)
-        return definitions is not None
+        stored = await self._archive.listing(self.name, self.server)
+        if stored and not self.listed:
+            self._adopt(stored.tools)
+        if not self._is_lazy or self.listed:
+            return stored is not None
+        if stored and stored.capabilities is not None:
+            self.capabilities = stored.capabilities
+            self._lists = stored.lists
+            return True
+        if not self.workspaces:
+            self.pool.start()
+        return False
 
     def status(self) -> Object:
         status = self.pool.status()
-        sessions = self._isolation.statuses()
-        for count in ("connections", "in_flight"):
-            status[count] += sum(session[count] for session in sessions)
+        isolated = self._isolation.statuses()
+        if self.workspaces and isolated:
+            # One project that it cannot serve does not make it down for all.
+            status = min(isolated, key=lambda each: each["state"] != "ready") | _NO_CALLS
+        elif self._is_lazy and not self._stored_tools_loaded.done():
+            status["state"] = "starting"
+        for count in _NO_CALLS:
+            status[count] += sum(each[count] for each in isolated)
         status["tools"] = len(self.tools)
         if self.server.isolate:
-            status["sessions"] = len(sessions)
+            status[f"{self.server.isolate}s"] = len(isolated)
         return status
 
     async def acquire(self, request: BackendRequest) -> Connection:
+        pool = self._pool_for(request.caller) if self.workspaces else self.pool
         if request.session is None:
             earlier = request.continues_on
-            return self.pool.take_free(earlier) or await self.pool.acquire(earlier, request.deadline)
+            return pool.take_free(earlier) or await pool.acquire(earlier, request.deadline)
         scope = request.scope
-        pool = self._isolation.pool_of(scope) if self.server.isolate else self.pool
+        if self.server.isolate == "session":
+            pool = self._isolation.pool_of(scope)
         connection = await pool.acquire(scope, request.deadline)
         self._resets.note(scope, connection)
         return connection
+
+    def _pool_for(self, caller: Caller) -> Pool:
+        """Where the caller's tools are listed. Raises `InvalidRequest`, `Overloaded` or `Unavailable`."""
+        if self.workspaces is None:
+            return self.pool
+        if caller.workspace is None:
+            raise needs_workspace(self.name)
+        return self.workspaces.pool_of(caller.workspace)
+
+    async def list_of(self, method: str, caller: Caller, session: str | None) -> Object:
+        """Its prompts, resources or templates. Clients list these as they start, which must not launch it."""
+        if self.server.isolate or not self.server.idle:
+            return await ask(self, method, {}, caller, session)
+        if self.pool.is_asleep and method in self._lists:
+            return self._lists[method]
+        try:
+            listed = await ask(self, method, {}, caller, session)
+        except RemoteError as error:
+            if error.error.get("code") != METHOD_NOT_FOUND:
+                raise
+            field, _ = LISTS[method]
+            listed = {field: []}
+        if self._lists.get(method) != listed:
+            self._lists = self._lists | {method: listed}
+            self._store_listing([tool.definition for tool in self.tools.values()])
+        return listed
 
     def was_reset(self, scope: Hashable) -> bool:
         return self._resets.take(scope)
@@ -153,7 +207,8 @@ class UpstreamServer:
         if structs.replace(server, **{key: getattr(self.server, key) for key in _ADJUSTABLE}) != self.server:
             return False
         self.server = server
-        self.pool.adjust(server)
+        if not self.workspaces:
+            self.pool.adjust(server)
         self._isolation.adjust(server)
         self.apply_rules()
         return True
@@ -161,23 +216,37 @@ class UpstreamServer:
     def apply_rules(self) -> None:
         self._adopt([tool.definition for tool in self.tools.values()])
 
-    async def settled(self) -> None:
+    async def settled(self, caller: Caller) -> None:
         """Wait for the first attempt to list the tools, or for a listing now under way."""
-        pending = self.relisting if self.listed else self.pool.tried
+        pending: asyncio.Future[None] | None = self.relisting
+        if not self.listed:
+            if self._is_lazy and await asyncio.shield(self._stored_tools_loaded):
+                return
+            pending = self._first_attempt(caller)
         if pending:
             await asyncio.wait([pending])
 
-    async def reach(self, *, patient: bool) -> None:
+    def _first_attempt(self, caller: Caller) -> asyncio.Future[None] | None:
+        """None if it cannot be launched for this caller. A call says why."""
+        try:
+            pool = self._pool_for(caller)
+        except WarmlineError:
+            return None
+        if self._is_lazy or not pool.tried.done():
+            pool.start()
+        return pool.tried
+
+    async def reach(self, caller: Caller, *, patient: bool) -> None:
         """Have the tools listed, or raise why they cannot be."""
-        await self.settled()
+        await self.settled(caller)
         if not self.listed:
-            if self.pool.error and not patient:
-                raise Unavailable(self.pool.error.message)
-            (await self.pool.acquire(None, inf)).release()
+            pool = self._pool_for(caller)
+            if pool.error and not patient:
+                raise Unavailable(pool.error.message)
+            (await pool.acquire(None, inf)).release()
 
     async def on_first_connection(self, connection: Connection) -> None:
         await self._list(connection)
-        self.capabilities = connection.client.capabilities
         for kind in ("prompts", "resources"):
             if kind in self.capabilities and self._catalog:
                 self._catalog.announce(self.name, f"notifications/{kind}/list_changed", {})
@@ -239,15 +308,23 @@ class UpstreamServer:
             definitions = []
         if connection.mirrors_headers:
             definitions = [definition for definition in definitions if self._can_mirror(definition)]
+        if self.workspaces:
+            definitions = self.workspaces.with_others_tools(connection, definitions)
         self.notes = connection.notes
         self.listed = True
         self._adopt(definitions)
-        self._archiving.spawn(self._archive.keep_definitions(self.name, self.server, definitions))
+        self.capabilities = connection.client.capabilities
+        self._store_listing(definitions)
         if self._catalog:
             state_dir = self._catalog.state_dir
             self._archiving.spawn(
                 asyncio.to_thread(keep_listing, state_dir, self.name, self.server, definitions)
             )
+
+    def _store_listing(self, definitions: list[Object]) -> None:
+        if self._catalog:
+            listing = StoredTools(identity_of(self.server), definitions, self.capabilities, self._lists)
+            self._archiving.spawn(self._archive.keep_listing(self.name, listing))
 
     def _can_mirror(self, definition: Object) -> bool:
         flaw = headers.flaw(definition.get("inputSchema"))

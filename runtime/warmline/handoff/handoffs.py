@@ -126,6 +126,7 @@ class Handoffs:
             token_id=handoff.token_id,
             owner=handoff.owner,
             owner_fixed=True,
+            workspace=handoff.workspace,
         )
         held.finished = held.finished or result is not None
         held.withdrawn = self._is_withdrawn(holder)

@@ -117,6 +117,7 @@ class HandoffOpener:
             call_id=request.call_id,
             token_id=caller.token_id,
             owner=parent.owner,
+            workspace=caller.workspace,
         )
         await self._sessions.holds.add(parent, [data])
         puts = {records.OPENED + handoff_id: values.encode(handoff)}

@@ -13,6 +13,7 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 
 from warmline.base.caller import handoff_session
 from warmline.base.values import Json, Object
+from warmline.base.workspace import Workspace
 from warmline.store.base import StoredRecord
 
 OPENED = "handoff/"
@@ -35,6 +36,7 @@ class Handoff(StoredRecord, tag="handoff"):
     token_id: str | None = None
     """Of the token that opened this one, or the first of its openers. None for the socket."""
     owner: str | None = None
+    workspace: Workspace | None = None
 
     @property
     def child(self) -> str:

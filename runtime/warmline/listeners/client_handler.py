@@ -10,6 +10,7 @@ from warmline.base.caller import Caller
 from warmline.base.errors import WarmlineError
 from warmline.base.values import Json, Object
 from warmline.listeners.gateway.resources import GatewayClient
+from warmline.listeners.gateway.roots import ClientRoots
 from warmline.listeners.gateway.server import Gateway
 from warmline.rpc.peer import Handler, Id, Peer
 
@@ -57,9 +58,14 @@ class ClientHandler(Handler):
     def on_close(self) -> None:
         self._client.close()
 
-    def _become_mcp(self, gateway: Gateway, session: str | None, only_server: str | None) -> None:
+    def _become_mcp(
+        self, gateway: Gateway, session: str | None, only_server: str | None, follow_roots: bool
+    ) -> None:
         client = GatewayClient(self._client.caller, session, only_server)
         server = gateway.open(client)
+        if follow_roots:
+            client.roots = ClientRoots(client.caller.workspace)
+            server.on_roots_changed = client.roots.note_change
         self._client.close()
         server.peer = self.peer
         self.peer.handler = server

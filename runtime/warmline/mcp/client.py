@@ -53,6 +53,9 @@ class McpClient(Handler):
         self.peer = Peer(self)
         self.version = ""
         self.capabilities: Object = {}
+        self.roots: Object | None = None
+        """The answer to `roots/list`, on a connection that one workspace has to itself."""
+        self.gave_roots = False
         self.serve_input: Callable[[str, Object, Id], Json] = _refuse_input
         """As `on_request`, for elicitation and sampling."""
         self.note_late_reply: Callable[[Id], None] = lambda _: None
@@ -93,6 +96,8 @@ class McpClient(Handler):
             meta = params.get("_meta", {}) | _ENVELOPE
             if source:
                 meta[protocol.CLIENT_CAPABILITIES] = input.capabilities_of(source.accepts)
+            if self.roots:
+                meta[protocol.CLIENT_CAPABILITIES] = meta[protocol.CLIENT_CAPABILITIES] | {"roots": {}}
             params = params | {"_meta": meta}
         return self.peer.request(method, params)
 
@@ -174,7 +179,8 @@ class McpClient(Handler):
         if method == "ping":
             return {}
         if method == "roots/list":
-            return {"roots": []}
+            self.gave_roots = True
+            return self.roots or {"roots": []}
         if method in (input.ELICIT, input.SAMPLE):
             return self.serve_input(method, params, request_id)
         raise RemoteError.of(protocol.METHOD_NOT_FOUND, f"Warmline does not serve {method}.")
@@ -198,7 +204,10 @@ class McpClient(Handler):
         return False
 
     async def _initialize(self) -> None:
-        answer = await self.peer.call("initialize", OFFER)
+        offer = OFFER
+        if self.roots:
+            offer = OFFER | {"capabilities": _CAPABILITIES | {"roots": {}}}
+        answer = await self.peer.call("initialize", offer)
         version = None
         if isinstance(answer, dict):
             version = answer.get("protocolVersion")

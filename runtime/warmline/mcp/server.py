@@ -11,7 +11,7 @@ from types import CoroutineType
 
 from warmline.base.errors import Unavailable, WarmlineError
 from warmline.base.values import Json, Object
-from warmline.mcp import protocol
+from warmline.mcp import protocol, roots
 from warmline.mcp.input import InputSource
 from warmline.rpc.peer import Handler, Id, Peer, RemoteError
 
@@ -65,6 +65,7 @@ class McpServer(Handler):
         self.peer = Peer(self)
         self.on_initialize: Callable[[Json], None] | None = None
         """Is told the capabilities of a client of the handshake era."""
+        self.on_roots_changed: Callable[[], None] | None = None
         self._asked: set[str] = set()
         self._may_have_left = False
         self._info = info
@@ -110,6 +111,8 @@ class McpServer(Handler):
     def on_notification(self, method: str, params: Object) -> None:
         if method == "notifications/cancelled":
             self.peer.cancel(params.get("requestId"))
+        elif method == roots.LIST_CHANGED and self.on_roots_changed:
+            self.on_roots_changed()
 
     def on_eof(self) -> None:
         self._may_have_left = True

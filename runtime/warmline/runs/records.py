@@ -19,6 +19,7 @@ from warmline.base.caller import Caller, Ticket, handoff_session
 from warmline.base.errors import NotFound
 from warmline.base.tasks import run_in_thread_if
 from warmline.base.values import Json, Object
+from warmline.base.workspace import Workspace
 from warmline.results.handles import ResultStore
 from warmline.runs.plans.plan import Findings, PlanStep, parse
 from warmline.runs.run import Intent, Node, RunHead, RunState, StepStatus, Undoing, item_id
@@ -42,6 +43,7 @@ class StartRecord(StoredRecord, tag="run-start"):
     by: str = "unknown"
     """The starter's name."""
     owner_fixed: bool = False
+    workspace: Workspace | None = None
 
 
 class StepRecord(msgspec.Struct, omit_defaults=True):
@@ -93,6 +95,7 @@ def start_of(run: RunState) -> bytes:
         run.plan.text, run.inputs, run.session, caller.tools, offered=caller.offered, by=caller.name
     )
     start.owner_fixed = caller.owner_fixed
+    start.workspace = caller.workspace
     if caller.ticket:
         start.handles = caller.ticket.handles
         start.session_uid = caller.ticket.session_uid
@@ -238,6 +241,7 @@ def _build(partition: Partition, head_data: bytes, start_data: bytes, latest: St
         owner=head.owner,
         owner_fixed=start.owner_fixed,
         session=start.session,
+        workspace=start.workspace,
     )
     if head.handoff:
         # Only the ticket's limits are needed, for the steps that read results or run plans.

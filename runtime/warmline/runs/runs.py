@@ -107,6 +107,9 @@ class Runs:
             found = await self._find_despite(refusal, caller, run_id)
         if found.run.head.fingerprint != fingerprint:
             raise Conflict(f"Run '{run_id}' has another plan, inputs or session. Choose a new id.")
+        in_other_folder = found.run.caller.workspace_folder != caller.workspace_folder
+        if in_other_folder and any(map(self._dispatcher.registry.goes_by_workspace, found.run.head.tools)):
+            raise Conflict(f"Run '{run_id}' was started in another workspace. Choose a new id.")
         return found
 
     async def find(self, caller: Caller, run_id: str) -> RunReporter:

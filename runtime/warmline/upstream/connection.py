@@ -167,6 +167,7 @@ class Connection:
         sent = replies.from_result(request, result)
         if type(sent) is NeedsInput:
             sent.channel = self
+            sent.roots = self.client.roots
         return sent
 
     def _read_error(self, request: BackendRequest, error: BaseException) -> Sent | None:

@@ -26,8 +26,15 @@ _AMBIGUOUS = (
 _serials = count(1)
 
 
-async def ask_caller(request: BackendRequest, requests: Object) -> Object:
-    """The result of each request, under its key. Raises `InputRequired` if one cannot be had."""
+async def ask_caller(request: BackendRequest, requests: Object, roots: Object | None = None) -> Object:
+    """The result of each request, under its key. Raises `InputRequired` if one cannot be had.
+
+    The caller is not asked for `roots` that are known.
+    """
+    known = {key: roots for key, each in requests.items() if roots and input.feature_for(each) == "roots"}
+    requests = {key: each for key, each in requests.items() if key not in known}
+    if not requests:
+        return known
     needed = set()
     for each in requests.values():
         feature = input.feature_for(each)
@@ -39,7 +46,7 @@ async def ask_caller(request: BackendRequest, requests: Object) -> Object:
         missing = needed - source.accepts if source else needed
         raise input.not_offered(request.label, input.capabilities_of(frozenset(missing)))
     plain = {key: _without_meta(each) for key, each in requests.items()}
-    return await source.ask(request.label, request.params.get("arguments") or {}, plain)
+    return known | await source.ask(request.label, request.params.get("arguments") or {}, plain)
 
 
 def _without_meta(request: Object) -> Object:

@@ -17,15 +17,18 @@ from warmline.upstream.connection import Connection
 from warmline.upstream.pool import MAX_SESSIONS, Observer, Pool
 from warmline.upstream.retry import Down
 
+IDLE = 600.0
+"""Seconds for which an unused pool is kept, unless the server has an `idle`."""
+
 
 class Isolation:
-    """A pool of one connection for each session, from its first call until it has been idle for long."""
+    """A pool for each scope, such as a session, from its first call until it is idle."""
 
     def __init__(self, name: str, server: Server, shared: SharedSettings, observer: Observer) -> None:
         self._name = name
-        self._server = replace(server, pool=PoolSize())
+        self._server = server
         self._shared = shared
-        self._observer = _SessionObserver(observer)
+        self._observer: Observer = _SessionObserver(observer)
         self._loop = asyncio.get_running_loop()
         self._pools: dict[Hashable, Pool] = {}
         self._timers: dict[Hashable, asyncio.TimerHandle] = {}
@@ -36,21 +39,21 @@ class Isolation:
         return [pool.status() for pool in self._pools.values()]
 
     def adjust(self, server: Server) -> None:
-        self._server = replace(server, pool=PoolSize())
-        for pool in self._pools.values():
-            pool.adjust(self._server)
+        self._server = server
+        for scope, pool in self._pools.items():
+            pool.adjust(self._settings_of(scope))
 
-    def pool_of(self, session: Hashable) -> Pool:
+    def pool_of(self, scope: Hashable) -> Pool:
         """Acquire from it at once, or it may close. Raises `Overloaded` if there is no room for another."""
-        if session not in self._pools:
+        if scope not in self._pools:
             if self._closed:
                 raise Down(f"Server '{self._name}' was stopped before the call was sent. Try again.")
             while len(self._pools) >= self._server.max_sessions:
                 self._end(self._longest_idle())
-            self._pools[session] = pool = Pool(self._name, self._server, self._shared, self._observer)
+            self._pools[scope] = pool = self._new_pool(scope)
             pool.start()
-            self._timers[session] = self._loop.call_later(self._server.idle, self._close_if_idle, session)
-        return self._pools[session]
+            self._timers[scope] = self._loop.call_later(self._idle, self._close_if_idle, scope)
+        return self._pools[scope]
 
     async def drain(self, patience: float) -> None:
         self._closed = True
@@ -58,30 +61,40 @@ class Isolation:
 
     async def close(self) -> None:
         self._closed = True
-        for session in list(self._pools):
-            self._end(session)
+        for scope in list(self._pools):
+            self._end(scope)
         await self._closing.wait()
 
+    @property
+    def _idle(self) -> float:
+        return self._server.idle or IDLE
+
+    def _settings_of(self, scope: Hashable) -> Server:
+        return replace(self._server, pool=PoolSize(), idle=None)
+
+    def _new_pool(self, scope: Hashable) -> Pool:
+        return Pool(self._name, self._settings_of(scope), self._shared, self._observer)
+
     def _longest_idle(self) -> Hashable:
-        idle = [session for session, pool in self._pools.items() if not pool.busy]
+        idle = [scope for scope, pool in self._pools.items() if not pool.busy]
         if not idle:
             raise Overloaded(
-                f"Server '{self._name}' has calls in flight for {len(self._pools)} sessions. Try again, "
-                f"or raise {self._shared.where('servers', self._name, 'max_sessions')}."
+                f"Server '{self._name}' has calls in flight for {len(self._pools)} {self._server.isolate}s. "
+                f"Try again, or raise {self._shared.where('servers', self._name, 'max_sessions')}."
             )
-        return min(idle, key=lambda session: self._pools[session].last_used)
+        return min(idle, key=lambda scope: self._pools[scope].last_used)
 
-    def _close_if_idle(self, session: Hashable) -> None:
-        pool = self._pools[session]
-        left = self._server.idle - (0 if pool.busy else self._loop.time() - pool.last_used)
+    def _close_if_idle(self, scope: Hashable) -> None:
+        pool = self._pools[scope]
+        left = self._idle - (0 if pool.busy else self._loop.time() - pool.last_used)
         if left > 0:
-            self._timers[session] = self._loop.call_later(left, self._close_if_idle, session)
+            self._timers[scope] = self._loop.call_later(left, self._close_if_idle, scope)
         else:
-            self._end(session)
+            self._end(scope)
 
-    def _end(self, session: Hashable) -> None:
-        self._timers.pop(session).cancel()
-        self._closing.spawn(self._pools.pop(session).close())
+    def _end(self, scope: Hashable) -> None:
+        self._timers.pop(scope).cancel()
+        self._closing.spawn(self._pools.pop(scope).close())
 
 
 class _SessionObserver:

@@ -19,13 +19,15 @@ import structlog
 from warmline.base.backoff import backoff
 from warmline.base.errors import Internal, Timeout, Unavailable, WarmlineError
 from warmline.base.values import Json, Object
+from warmline.base.workspace import Workspace
 from warmline.config.settings import Server
+from warmline.mcp import roots
 from warmline.upstream.carriers import SharedSettings
 from warmline.upstream.connection import Connection
 from warmline.upstream.retry import Down
 
 IDLE = 60.0
-"""Seconds after which an unused connection above `pool.min` closes."""
+"""Seconds after which an unused connection above `pool.min` closes, unless the server has an `idle`."""
 MAX_SESSIONS = 10_000
 """Sessions whose connection is remembered."""
 CHECK_EVERY = 10.0
@@ -69,6 +71,8 @@ class Pool:
     def __init__(self, name: str, server: Server, shared: SharedSettings, observer: Observer) -> None:
         self.name = name
         self.server = server
+        self.workspace: Workspace | None = None
+        """The project that has this pool to itself."""
         self.in_flight = 0
         self.error: WarmlineError | None = None
         self._loop = asyncio.get_running_loop()
@@ -90,14 +94,20 @@ class Pool:
         unanswered = any(connection.unanswered_writes for connection in self._connections())
         return bool(self.in_flight or self._waiters or unanswered)
 
+    @property
+    def is_asleep(self) -> bool:
+        """It has no connection, and is opening none."""
+        return not self._slots
+
     def start(self) -> None:
-        self._add_slot()
-        self.adjust(self.server)
+        if self.is_asleep and not self._closed:
+            self._add_slot()
+            self.adjust(self.server)
 
     def adjust(self, server: Server) -> None:
         """Take on new settings. Connections above a lowered `pool.max` close once they are idle."""
         self.server = server
-        while len(self._slots) < server.pool.min:
+        while len(self._slots) < self._fewest:
             self._add_slot()
         self._serve_waiters()
 
@@ -239,6 +249,10 @@ class Pool:
 
     # Keeping a connection in each slot.
 
+    @property
+    def _fewest(self) -> int:
+        return 0 if self.server.idle else self.server.pool.min
+
     def _add_slot(self) -> None:
         slot = _Slot()
         self._slots.append(slot)
@@ -253,6 +267,8 @@ class Pool:
             connection = Connection(
                 self.name, self.server, self._shared, observer.on_event, observer.schema_of, self.release
             )
+            if self.workspace:
+                connection.client.roots = roots.result_of(self.workspace)
             try:
                 await self._serve(slot, connection)
             except Exception as error:
@@ -294,12 +310,17 @@ class Pool:
         """
         probe = connection.client.probe()
         answers_probes = False
+        next_probe = self._loop.time() + CHECK_EVERY
         try:
             while True:
-                await asyncio.wait([connection.closed], timeout=CHECK_EVERY)
+                pause = min(next_probe - self._loop.time(), self._until_idle(connection))
+                await asyncio.wait([connection.closed], timeout=pause)
                 idle = not (connection.in_flight or connection.unanswered_writes)
                 if connection.closed.done() or (idle and self._remove_if_surplus(slot)):
                     return
+                if self._loop.time() < next_probe:
+                    continue
+                next_probe = self._loop.time() + CHECK_EVERY
                 if probe.done():
                     probe = connection.client.probe()
                     answers_probes = True
@@ -310,6 +331,13 @@ class Pool:
                     probe.add_done_callback(lambda _: self._on_usable(connection))
         finally:
             probe.cancel()
+
+    def _until_idle(self, connection: Connection) -> float:
+        """The seconds before it can have been unused for the server's `idle`."""
+        if self.server.idle is None:
+            return inf
+        left = connection.last_used + self.server.idle - self._loop.time()
+        return left if left > 0 else self.server.idle
 
     def _on_usable(self, connection: Connection) -> None:
         connection.unresponsive = False
@@ -342,9 +370,10 @@ class Pool:
 
     def _remove_if_surplus(self, slot: _Slot) -> bool:
         if slot in self._slots[: self.server.pool.max]:
-            if len(self._slots) <= self.server.pool.min or self._waiters:
+            if len(self._slots) <= self._fewest or self._waiters:
                 return False
-            if slot.connection and self._loop.time() - slot.connection.last_used < IDLE:
+            patience = self.server.idle or IDLE
+            if slot.connection and self._loop.time() - slot.connection.last_used < patience:
                 return False
         self._slots.remove(slot)
         return True

@@ -97,6 +97,8 @@ class NeedsInput:
     """The server's `input_required` result, while the request can still be repeated with the answers."""
     channel: Hashable = None
     """Where it came from. A server's other processes may be unable to read its `requestState`."""
+    roots: Object | None = None
+    """The answer to `roots/list`, if the channel is a workspace's own."""
 
 
 @dataclass(slots=True)

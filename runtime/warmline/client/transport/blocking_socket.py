@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from warmline.base.errors import Unavailable
+from warmline.base.errors import Conflict, InvalidRequest, Unavailable
 from warmline.base.values import Object
 from warmline.base.version import __version__
 from warmline.client.request import raw_request
@@ -82,8 +82,7 @@ def connect_socket(path: Path, hello: Object) -> BlockingSocket:
     try:
         connection.socket.settimeout(HELLO_TIMEOUT)
         _connect(connection.socket, path)
-        connection.hello = connection.ask(raw_request("hello", hello))
-        _check_version(connection.hello)
+        connection.hello = _say_hello(connection, hello)
         connection.socket.settimeout(None)
     except BaseException as error:
         connection.close()
@@ -97,11 +96,20 @@ def connect_socket(path: Path, hello: Object) -> BlockingSocket:
     return connection
 
 
-def _check_version(hello: Object) -> None:
-    version = hello.get("version", __version__)
+def _say_hello(connection: BlockingSocket, hello: Object) -> Object:
+    """Says so if the daemon has outlived an upgrade."""
+    try:
+        answer: Object = connection.ask(raw_request("hello", hello))
+    except InvalidRequest as refusal:
+        if "unknown field" not in refusal.message:
+            raise
+        advice = _restart(connection.ask(raw_request("hello", {})))
+        raise Conflict(f"The running daemon is too old for Warmline {__version__}. {advice}") from refusal
+    version = answer.get("version", __version__)
     if version != __version__:
         mismatch = f"Warmline {__version__} is installed here, but the running daemon is {version}."
-        _warn_once(f"{mismatch} {_restart(hello)}")
+        _warn_once(f"{mismatch} {_restart(answer)}")
+    return answer
 
 
 def _restart(hello: Object) -> str:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from warmline.base import values
 from warmline.base.redaction import Secrets
 from warmline.base.values import Json, Object
+from warmline.base.workspace import Workspace
 from warmline.config.settings import Effect
 from warmline.store.base import StoredRecord
 
@@ -65,6 +66,8 @@ class CallEntry(Struct, omit_defaults=True, gc=False):
     question: str | None = None
     undo: str | None = None
     """The call that takes it back, as `undo.py` writes it."""
+    workspace: Workspace | None = None
+    """Where `undo` is to be made."""
     no_undo: str | None = None
     """Why its tool's undo cannot be used on it."""
     in_flight: bool = False

@@ -217,6 +217,7 @@ class CallLog:
         spec = tool.policy.undo
         assert spec
         entry = self._entry(call, tool, began)
+        entry.workspace = call.caller.workspace
         large = values.is_large([call.args, answer.value])
         try:
             entry.undo = await run_in_thread_if(

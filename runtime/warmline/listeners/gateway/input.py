@@ -151,7 +151,8 @@ class ClientInputs:
         if not isinstance(request.params.get("inputResponses", {}), dict):
             raise RemoteError.of(protocol.INVALID_PARAMS, "'inputResponses' must be an object.")
         params = {name: value for name, value in request.params.items() if name not in _NOT_THE_CALL}
-        identity = (client.caller, client.session, client.only_server, method, params)
+        # The workspace is left out, since the call's own request for roots may change it.
+        identity = (client.caller.in_workspace(None), client.session, client.only_server, method, params)
         namespace = client.caller.namespace
         state = request.params.get("requestState")
         if state is not None and not self._is_lost_approval(state):

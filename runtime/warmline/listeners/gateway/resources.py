@@ -19,6 +19,7 @@ from warmline.dispatch.check import needs_session
 from warmline.dispatch.registry import Registry
 from warmline.dispatch.send import ask
 from warmline.dispatch.upstream_server import UpstreamServer
+from warmline.listeners.gateway.roots import ClientRoots
 from warmline.mcp import protocol
 from warmline.mcp.definitions import well_formed
 from warmline.mcp.input import InputSource, features_of
@@ -45,6 +46,8 @@ class GatewayClient:
     """The server of each resource that it has subscribed to."""
     accepts: frozenset[str] = frozenset()
     """The input that it offered in its handshake."""
+    roots: ClientRoots | None = None
+    """Set if its roots say which workspace it is in."""
 
     def note_capabilities(self, capabilities: Json) -> None:
         self.accepts = features_of(capabilities)
@@ -124,7 +127,7 @@ class PromptsAndResources:
             if client.only_server in (None, name) and client.caller.may_use_server(name)
         ]
         for source in sources:
-            await source.settled()
+            await source.settled(client.caller)
         return [source for source in sources if capability in source.capabilities]
 
     async def _list_from_each(
@@ -134,7 +137,7 @@ class PromptsAndResources:
 
         async def list_from(source: UpstreamServer) -> list[tuple[UpstreamServer, Object]]:
             try:
-                listed = await ask(source, method, {}, client.caller, client.session)
+                listed = await source.list_of(method, client.caller, client.session)
                 return [(source, well_formed(item)) for item in listed[field]]
             except WarmlineError as error:
                 _log.info("left out of a list", server=source.name, method=method, error=error.message)
@@ -196,7 +199,7 @@ async def _relay(
 ) -> Json:
     # `_meta` belongs to the client's era and connection, and not to the server's.
     plain = {key: value for key, value in params.items() if key != "_meta"}
-    if source.server.isolate and client.session is None:
+    if source.server.isolate == "session" and client.session is None:
         raise needs_session(source.name)
     return await ask(source, method, plain, client.caller, client.session, input)
 

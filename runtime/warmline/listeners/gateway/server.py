@@ -10,7 +10,7 @@ from typing import TypeAlias
 from warmline.api.request_handler import RequestHandler
 from warmline.base import access, tracing, values
 from warmline.base.access import Scope
-from warmline.base.caller import CALL_BY_NAME, Caller
+from warmline.base.caller import CALL_BY_NAME, SEARCH_TOOLS, Caller
 from warmline.base.errors import Cancelled, NotFound, UnknownTool, WarmlineError
 from warmline.base.values import Json, Object
 from warmline.base.version import __version__
@@ -23,6 +23,7 @@ from warmline.listeners.gateway.input import MAY_ASK, ClientInputs, check_capabi
 from warmline.listeners.gateway.notifications import Notifications
 from warmline.listeners.gateway.questions import ask_through, can_be_asked
 from warmline.listeners.gateway.resources import GatewayClient, PromptsAndResources, text_param
+from warmline.listeners.gateway.roots import ClientRoots
 from warmline.listeners.gateway.tools import definition_of, result_of
 from warmline.mcp import protocol
 from warmline.mcp.server import McpRequest, McpServer
@@ -135,9 +136,37 @@ class Gateway:
         return result
 
     def _serve_checked(self, name: str, serve: Serve, client: GatewayClient, request: McpRequest) -> Json:
+        if client.roots:
+            serve = partial(self._serve_in_workspace, name, serve, client.roots)
         if name in MAY_ASK:
             return self.inputs.serve(name, serve, client, request)
         return serve(client, request)
+
+    def _serve_in_workspace(
+        self, name: str, serve: Serve, roots: ClientRoots, client: GatewayClient, request: McpRequest
+    ) -> Json:
+        if roots.must_ask(client.accepts, request) and self._goes_by_workspace(name, client, request):
+            return self._ask_for_roots_then_serve(name, serve, roots, client, request)
+        return serve(client, request)
+
+    def _goes_by_workspace(self, name: str, client: GatewayClient, request: McpRequest) -> bool:
+        tool = _full_name(client, str(request.params.get("name")))
+        if name == "tools/call" and tool != SEARCH_TOOLS:
+            return self._registry.goes_by_workspace(tool)
+        return self._registry.has_workspaces()
+
+    async def _ask_for_roots_then_serve(
+        self, name: str, serve: Serve, roots: ClientRoots, client: GatewayClient, request: McpRequest
+    ) -> Json:
+        try:
+            client.caller = client.caller.in_workspace(await roots.ask(request))
+        except WarmlineError:
+            if name != "tools/list":  # The other servers' tools must still be listed.
+                raise
+        result = serve(client, request)
+        if isinstance(result, CoroutineType):
+            return await result
+        return result
 
     def _exposes_search(self, client: GatewayClient) -> bool:
         return client.only_server is None and self._settings().gateway.expose == "search"
