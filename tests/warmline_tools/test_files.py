@@ -1,7 +1,11 @@
 import os
 from unittest.mock import ANY
 
+import psutil
 import pytest
+
+from tests.harness import until
+from warmline_tools.files.search import MAX_QUICK
 
 TREE = ["a.md", "[id].ts", "src/b.py", "src/deep/c.md", ".git/d.md", "node_modules/x/e.md", "env/pyvenv.cfg"]
 SECRETS = ["state/s.md", "src/.warmline/s.md", "../root-outside/s.md"]
@@ -123,3 +127,19 @@ def test_daemon_memoizes_a_read_that_is_given_a_ttl_until_a_write(serve, tmp_pat
         line.refused("tools.call", tool="files__read", args={"path": ".warmline/daemon.log"}).kind
         == "tool_error"
     )
+
+
+def test_slow_searches_make_way_and_end_when_their_callers_give_up(launch, root):
+    (root / "slow").write_text("a" * 60 + "!")
+    files = launch("warmline_tools.files", root, "--timeout", "10m")
+    server = psutil.Process(files.process.pid)
+    slow = [files.start("grep", pattern="(a+)+$") for _ in range(MAX_QUICK)]
+    try:
+        until(lambda: len(server.children()) == MAX_QUICK)
+        assert len(files.value("grep", pattern="a!")) == 1
+        for request in slow:
+            files.cancel(request)
+        until(lambda: len(server.children()) <= 1, "the abandoned searches to end")
+    finally:
+        for child in server.children():
+            child.kill()

@@ -3,6 +3,8 @@ from contextlib import closing
 
 import pytest
 
+from tests.harness import until
+
 FOREVER = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "
 TABLE = "CREATE TABLE t(id INTEGER PRIMARY KEY, v UNIQUE)"
 
@@ -73,3 +75,31 @@ def test_daemon_always_sees_what_another_program_wrote(serve, tmp_path):
             other.execute(f"create table t{n} (id)")
             assert len(line.value("sql__schema")) == n + 1
             assert len(line.value("sql__query", sql="select name from sqlite_master")["rows"]) == n + 1
+
+
+def test_endless_query_holds_up_neither_a_write_nor_another_query(launch, tmp_path):
+    path = tmp_path / "made-elsewhere.db"
+    with closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as other:
+        other.executescript(f"{TABLE}; INSERT INTO t VALUES (1, 1)")
+        sql = launch("warmline_tools.sql", path, "--timeout", "10m")
+        endless = sql.start("query", sql=f"{FOREVER} SELECT max(i) FROM n, t")
+
+        def is_being_read():
+            try:
+                other.executescript("BEGIN EXCLUSIVE; ROLLBACK")
+            except sqlite3.OperationalError:
+                return True
+
+        until(is_being_read)
+    for n in (2, 3):
+        assert sql.value("execute", sql="INSERT INTO t VALUES (?, ?)", params=[n, n])["changed"] == 1
+    assert len(rows(sql, "SELECT * FROM t")) == 3
+    assert endless not in sql.replies
+
+
+def test_file_keeps_its_journal_mode_while_it_is_only_read_or_if_asked(launch, tmp_path):
+    sql = launch("warmline_tools.sql", tmp_path / "a.db")
+    assert rows(sql, "PRAGMA journal_mode") == [{"journal_mode": "delete"}]
+    sql = launch("warmline_tools.sql", tmp_path / "a.db", "--no-wal")
+    sql.value("execute", sql=TABLE)
+    assert rows(sql, "PRAGMA journal_mode") == [{"journal_mode": "delete"}]

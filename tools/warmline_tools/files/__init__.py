@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from warmline.base import values
 from warmline.base.errors import InvalidRequest
-from warmline_tools import Server, ToolError
+from warmline_tools import Context, Server, ToolError
 from warmline_tools.files import contents, walk
 from warmline_tools.files.backups import Backups, state_folder
 from warmline_tools.files.changes import Changes
@@ -81,6 +81,7 @@ class _Files:
 
     def grep(
         self,
+        context: Context,
         pattern: str,
         glob: str = "**",
         ignore_case: bool = False,
@@ -95,7 +96,7 @@ class _Files:
             limit: Return only the first matches. If there are more, the last one has `truncated: true`.
         """
         wanted = limit or _MAX_MATCHES
-        matches = self._searches.run(pattern, ignore_case, self._readable(glob), wanted + 1)
+        matches = self._searches.run(context, pattern, ignore_case, self._readable(glob), wanted + 1)
         if len(matches) > wanted:
             if limit is None:
                 raise ToolError(

@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from threading import Lock
 from time import monotonic
 from typing import Annotated, Any, TypedDict
 
@@ -26,6 +27,7 @@ _DENIED = (
     "That statement is not allowed. 'query' only reads; 'execute' writes, in a transaction of its own. "
     "Neither runs ATTACH, VACUUM, BEGIN, COMMIT or a PRAGMA that changes a setting."
 )
+_CANCELLED = "The call was cancelled, and nothing was changed."
 _OBJECTS = r"""
     SELECT name, type, sql FROM sqlite_master
     WHERE sql IS NOT NULL AND name NOT LIKE 'sqlite\_%' ESCAPE '\' ORDER BY name
@@ -50,10 +52,16 @@ class _Changes(TypedDict):
     rows: list[dict[str, Any]]
 
 
+class _GaveWay(Exception):
+    """A query was interrupted so that the file could change to WAL mode."""
+
+
 class _Database:
-    def __init__(self, path: Path, timeout: float) -> None:
+    def __init__(self, path: Path, timeout: float, *, wal: bool) -> None:
         self._uri = f"{path.as_uri()}?mode=rw"
         self._timeout = timeout
+        self._needs_wal = wal
+        self._changing_mode = Lock()
 
     def schema(self, context: Context) -> list[_Definition]:
         """List the tables, views, indexes and triggers, each with the SQL that defines it."""
@@ -79,12 +87,15 @@ class _Database:
         script = rows.statements(sql)
         if len(script) > 1:
             raise ToolError("'query' runs one statement. Make a call for each.")
-        with self._connect(context) as connection:
-            connection.execute("PRAGMA query_only = ON")
-            connection.set_authorizer(access.reading)
-            with closing(connection.execute(script[0], rows.bindings(params))) as cursor:
-                found, truncated = rows.fetch(cursor, limit)
-                return {"columns": rows.columns_of(cursor), "rows": found, "truncated": truncated}
+        while True:
+            with suppress(_GaveWay), self._connect(context, gives_way=True) as connection:
+                connection.execute("PRAGMA query_only = ON")
+                connection.set_authorizer(access.reading)
+                with closing(connection.execute(script[0], rows.bindings(params))) as cursor:
+                    found, truncated = rows.fetch(cursor, limit)
+                    return {"columns": rows.columns_of(cursor), "rows": found, "truncated": truncated}
+            with self._changing_mode:
+                continue
 
     def execute(self, context: Context, sql: str, params: Params = None) -> _Changes:
         """Change the database with one or more SQLite statements: all take effect, or none does.
@@ -101,7 +112,10 @@ class _Database:
             raise ToolError("Several statements cannot share a list of 'params'. Use :name and an object.")
         with self._connect(context) as connection:
             connection.execute("PRAGMA foreign_keys = ON")
+            self._change_to_wal(connection)
             connection.execute("BEGIN IMMEDIATE")
+            if context.cancelled:  # While it waited for another writer.
+                raise ToolError(_CANCELLED)
             connection.set_authorizer(access.writing)
             changes = _apply(connection, script, bindings)
             connection.set_authorizer(None)
@@ -110,19 +124,38 @@ class _Database:
             connection.commit()
         return changes
 
+    def _change_to_wal(self, connection: sqlite3.Connection) -> None:
+        """In any other mode a write waits for every query, and later queries wait for the write.
+
+        It is left to the first write, so that a file which is only read is never changed.
+        """
+        if not self._needs_wal:
+            return
+        # If another program is writing, this fails at once. The write then waits, and the next one tries.
+        with self._changing_mode, suppress(sqlite3.OperationalError):
+            connection.execute("PRAGMA journal_mode = WAL")
+            self._needs_wal = False
+
     @contextmanager
-    def _connect(self, context: Context) -> Iterator[sqlite3.Connection]:
+    def _connect(self, context: Context, *, gives_way: bool = False) -> Iterator[sqlite3.Connection]:
         """A connection for one call, so that nothing leaks into the next. Closing it rolls back."""
         deadline = monotonic() + self._timeout
+
+        def is_over() -> bool:
+            return context.cancelled or monotonic() > deadline
+
+        def must_stop() -> bool:
+            return is_over() or (gives_way and self._changing_mode.locked())
+
         try:
             connection = sqlite3.connect(self._uri, timeout=self._timeout, isolation_level=None, uri=True)
             with closing(connection):
                 connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, rows.MAX_BYTES)
-                connection.set_progress_handler(
-                    lambda: context.cancelled or monotonic() > deadline, _STEPS_BETWEEN_CHECKS
-                )
+                connection.set_progress_handler(must_stop, _STEPS_BETWEEN_CHECKS)
                 yield connection
         except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT and not is_over():
+                raise _GaveWay from error
             raise ToolError(self._explain(error, context)) from error
 
     def _explain(self, error: sqlite3.Error, context: Context) -> str:
@@ -132,7 +165,7 @@ class _Database:
         if code != sqlite3.SQLITE_INTERRUPT:
             return f"SQLite: {error}"
         if context.cancelled:
-            return "The call was cancelled, and nothing was changed."
+            return _CANCELLED
         return f"Stopped after {self._timeout:g}s, and nothing was changed. Narrow the SQL, or add an index."
 
 
@@ -154,10 +187,11 @@ def _apply(
 
 
 def create_server(args: list[str]) -> Server:
-    """The server for `FILE [--timeout DURATION]`. A missing file is created."""
+    """The server for `FILE [--timeout DURATION] [--no-wal]`. A missing file is created."""
     parser = argparse.ArgumentParser(prog="warmline_tools.sql")
     parser.add_argument("file", type=Path)
     parser.add_argument("--timeout", type=time_limit, default=30.0, help="for one call (default: 30s)")
+    parser.add_argument("--no-wal", action="store_true", help="leave the file's journal mode as it is")
     options = parser.parse_args(args)
     path = options.file.absolute()
     try:
@@ -168,7 +202,7 @@ def create_server(args: list[str]) -> Server:
             raise BadFile(
                 f"Cannot use {path}: {error}. Give a SQLite file in a folder that exists."
             ) from error
-    database = _Database(path, options.timeout)
+    database = _Database(path, options.timeout, wal=not options.no_wal)
     server = Server("sql")
     server.tool(database.schema, effect="read")
     # No ttl: another program can change the file, and SQL can read the clock.
