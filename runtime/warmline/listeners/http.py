@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
+import errno
 import logging
+import socket
 import ssl
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
@@ -20,12 +24,14 @@ from warmline.base.caller import Caller
 from warmline.base.errors import Denied, InvalidRequest, NotFound, Unavailable
 from warmline.config.listening import address, is_loopback
 from warmline.config.settings import Http, Limits, Tls
+from warmline.listeners.accepting import HTTP_SHARE, Acceptor, too_many_clients
 from warmline.listeners.dashboard import route as dashboard
 from warmline.listeners.dashboard.tokens import DashboardTokens
 from warmline.listeners.gateway.http import McpEndpoint
 from warmline.listeners.gateway.server import Gateway
 from warmline.listeners.http_rpc import RpcEndpoint, error_response
 from warmline.rpc.busy_poll import BusyPoll
+from warmline.rpc.codec import JSON
 
 _CLOSE_TIMEOUT = 2.0
 """Seconds that requests get to end when the listener closes."""
@@ -59,6 +65,7 @@ class HttpListener:
         logging.getLogger("aiohttp.server").addFilter(lambda record: "BadHttp" not in str(record.exc_info))
         server = web.Server(self._handle, handler_cancellation=True, access_log=None)
         self._runner = web.ServerRunner(server, shutdown_timeout=_CLOSE_TIMEOUT)
+        self._acceptors: list[Acceptor] = []
         self._routes: dict[str, Callable[[web.BaseRequest, Caller], Awaitable[web.StreamResponse]]] = {
             "/rpc": self._rpc.serve_post,
             "/ws": self._rpc.serve_websocket,
@@ -70,13 +77,19 @@ class HttpListener:
         settings = self._settings
         host, port = address(settings.listen) or ("", 0)
         await self._runner.setup()
+        assert self._runner.server
+        tls = _tls(settings.tls)
         try:
-            await web.TCPSite(self._runner, host, port, ssl_context=_tls(settings.tls), backlog=1024).start()
+            sockets = await asyncio.to_thread(_bind, host, port)
         except OSError as error:
             raise Unavailable(
                 f"Cannot listen on {settings.listen}: {error.strerror}. Change {where}."
             ) from error
-        host, port = self._runner.addresses[0][:2]
+        for listening in sockets:
+            acceptor = Acceptor(listening, self._runner.server, _refusal, HTTP_SHARE, tls)
+            acceptor.start()
+            self._acceptors.append(acceptor)
+        host, port = sockets[0].getsockname()[:2]
         scheme = "https" if settings.tls else "http"
         url_host = f"[{host}]" if ":" in host else host
         self.url = f"{scheme}://{url_host}:{port}"
@@ -102,6 +115,9 @@ class HttpListener:
             self._mcp = McpEndpoint(self._gateway, self._limits)
 
     async def close(self) -> None:
+        for acceptor in self._acceptors:
+            acceptor.close()
+            await acceptor.wait_closed()
         self._rpc.close_websockets()
         self._mcp.close()
         if self._runner.server:
@@ -189,6 +205,35 @@ def _is_numeric(host: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def _bind(host: str, port: int) -> list[socket.socket]:
+    """A listening socket for each of the host's addresses that this machine has."""
+    found = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+    sockets = []
+    absent = OSError()
+    with ExitStack() as undo:
+        for family, _, _, _, place in dict.fromkeys(found):
+            try:
+                sockets.append(undo.enter_context(socket.create_server(place, family=family, backlog=1024)))
+            except OSError as error:
+                # `localhost` may name ::1 where IPv6 is off.
+                if error.errno not in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+                    raise
+                absent = error
+        if not sockets:
+            raise absent
+        undo.pop_all()
+    return sockets
+
+
+def _refusal(request: bytes) -> bytes:
+    body = JSON.encode({"jsonrpc": "2.0", "id": None, "error": too_many_clients().to_wire()})
+    head = (
+        "HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/json\r\nRetry-After: 1\r\n"
+        f"Connection: close\r\nContent-Length: {len(body)}\r\n\r\n"
+    )
+    return head.encode() + body
 
 
 def _tls(settings: Tls | None) -> ssl.SSLContext | None:

@@ -13,8 +13,11 @@ from warmline.api.request_handler import RequestHandler
 from warmline.base.caller import Caller
 from warmline.base.errors import Conflict, Unavailable
 from warmline.config.settings import Limits
+from warmline.listeners.accepting import SOCKET_SHARE, Acceptor, too_many_clients
 from warmline.listeners.client_handler import ClientHandler
 from warmline.listeners.gateway.server import Gateway
+from warmline.rpc.codec import JSON, MSGPACK, Codec
+from warmline.rpc.framing import Frames, Framing, Lines
 from warmline.rpc.peer import Peer
 from warmline.rpc.wire import StreamWire
 
@@ -32,7 +35,7 @@ class UnixListener:
         self._limits = limits
         self._inode = 0
         self._wires: dict[Peer, StreamWire] = {}
-        self._server: asyncio.Server | None = None
+        self._acceptor: Acceptor | None = None
 
     async def start(self) -> None:
         """Call with the daemon's lock held: only that makes a leftover socket safe to remove."""
@@ -43,21 +46,22 @@ class UnixListener:
             # Nobody can connect before `listen`, so the mode is never too open.
             os.chmod(self._path, 0o600)
             self._inode = self._path.stat().st_ino
+            listening.listen(4096)
         except OSError as error:
             listening.close()
             raise Unavailable(
                 f"Cannot listen on {self._path}: {error}. Set `socket` to another path."
             ) from error
-        loop = asyncio.get_running_loop()
-        self._server = await loop.create_unix_server(self._accept, sock=listening, backlog=4096)
+        self._acceptor = Acceptor(listening, self._accept, _refusal, SOCKET_SHARE)
+        self._acceptor.start()
 
     def stop_accepting(self) -> None:
-        if self._server:
-            self._server.close()
-            self._server = None
+        if self._acceptor:
+            self._acceptor.close()
             with suppress(OSError):
                 if self._path.stat().st_ino == self._inode:  # Or it is the socket of a successor by now.
                     self._path.unlink()
+            self._inode = 0
 
     def cancel_requests(self) -> None:
         for peer in self._wires:
@@ -66,6 +70,8 @@ class UnixListener:
 
     async def close(self) -> None:
         self.stop_accepting()
+        if self._acceptor:
+            await self._acceptor.wait_closed()
         for wire in self._wires.values():
             wire.close()
         if self._wires:
@@ -98,3 +104,18 @@ class UnixListener:
             except OSError:
                 pass
         raise Conflict(f"Another program listens on {self._path}. Stop it, or set `socket` to another path.")
+
+
+def _refusal(data: bytes) -> bytes:
+    """The answer to a client's first request, in its encoding. It has the request's id if that came whole."""
+    codec: Codec = MSGPACK
+    framing: Framing = Frames(len(data))
+    if data.startswith(b"{"):
+        codec = JSON
+        framing = Lines(len(data))
+    request_id = None
+    if messages := framing.feed(data):
+        request_id = codec.salvage(messages[0]).id
+    return framing.wrap(
+        codec.encode({"jsonrpc": "2.0", "id": request_id, "error": too_many_clients().to_wire()})
+    )
