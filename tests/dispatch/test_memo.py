@@ -1,11 +1,13 @@
 import os
 import signal
 import time
+import tracemalloc
 
 import pytest
 
 from tests.deadlines import late_call, short_timeouts
 from tests.harness import until
+from warmline.base import values
 
 
 def test_undeclared_call_is_sent_each_time(wl):
@@ -202,3 +204,29 @@ def test_change_under_a_watched_path_drops_reads(serve, shop, tmp_path, watched)
         (tmp_path / "draft").write_text(round_)
         (tmp_path / "draft").replace(tmp_path / "data/note.txt")
         assert until(lambda: not wl.call("shop__get")["cached"], "the change to be noticed")
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        [{"id": n, "state": "open", "tags": ["a", "b"]} for n in range(5000)],
+        {f"key {n}": n / 7 for n in range(5000)},
+        [[] for _ in range(5000)],
+        ["x" * 100_000 + "\N{GRINNING FACE}"],
+    ],
+)
+def test_entry_counts_for_the_memory_that_it_takes(value):
+    data = values.encode(value)
+    tracemalloc.start()
+    try:
+        decoded = values.decode(data)
+        taken, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert 0.9 * taken < values.memory_size(decoded) < 1.5 * taken
+
+
+def test_expired_entries_go_without_being_asked_for(serve, shop):
+    wl = serve(shop=shop.server(tools={"big": {"effect": "read", "ttl": "200ms"}}))
+    wl.call("shop__big", {"size": 10})
+    until(lambda: wl.ask("status")["memo"] == {"hits": 0, "misses": 1, "size": 0, "entries": 0})

@@ -25,6 +25,10 @@ Object: TypeAlias = dict[str, Any]
 LARGE = 256 * 1024
 LONGEST_DURATION = 100 * 365 * 86400
 
+_BATCH = 4096
+_LONG_TEXT = 1024
+_OBJECT_OVERHEAD = 16
+"""On average: the collector's header, and the allocator's rounding."""
 _SCALARS = frozenset({str, int, bool, type(None)})
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "": 1}
 _BYTES = {"": 1, "b": 1} | {p + u: 1024**n for n, p in enumerate("kmgt", 1) for u in ("b", "ib")}
@@ -75,6 +79,31 @@ def is_large(value: Json) -> bool:
             if budget > 0:
                 stack.extend(value.values() if isinstance(value, dict) else value)
     return budget <= 0
+
+
+def memory_size(*roots: Json) -> int:
+    """About how many bytes the values take in memory, which can be ten times their length as JSON."""
+    total = 0
+    long_texts: set[int] = set()
+    pending = list(roots)
+    while pending:
+        # Decoders share keys and small numbers, so an object counts once in a batch.
+        batch = pending[-_BATCH:]
+        del pending[-_BATCH:]
+        distinct = dict(zip(map(id, batch), batch, strict=True))
+        for identity, value in distinct.items():
+            size = value.__sizeof__()
+            if type(value) is dict:
+                pending += value
+                pending += value.values()
+            elif type(value) is list:
+                pending += value
+            elif size > _LONG_TEXT:
+                if identity in long_texts:
+                    continue
+                long_texts.add(identity)
+            total += size + _OBJECT_OVERHEAD
+    return total
 
 
 def digest(value: Json) -> str:

@@ -19,7 +19,7 @@ from warmline.base.locate import Place, prepare
 from warmline.base.redaction import Secrets
 from warmline.config.load import load
 from warmline.config.settings import Config, PrivateRun
-from warmline.daemon import lock
+from warmline.daemon import allocator, lock
 from warmline.daemon.log import Log
 from warmline.daemon.root import Daemon
 from warmline.store.opening import check_store, open_store
@@ -32,6 +32,7 @@ def serve(
     config_path: str | os.PathLike[str] | None, *, terminal: bool, private: PrivateRun | None = None
 ) -> int:
     """Serve until told to stop. Raises `BadFile`, `AlreadyRunning`, or why the daemon cannot start."""
+    allocator.use_one_arena()
     config = load(config_path, private)
     place = Place(config.path, config.settings.state_dir, config.settings.socket)
     check_store(config.settings)

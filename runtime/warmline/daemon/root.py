@@ -218,6 +218,7 @@ class Daemon:
                 self._recovery, self._sweeper, self._memory, self._questions, self._settings
             )
         )
+        self._background.spawn(upkeep.free_memory_periodically(self._memo))
         _log.info(
             "started", version=__version__, pid=os.getpid(), config=config.path, socket=config.settings.socket
         )

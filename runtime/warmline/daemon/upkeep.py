@@ -5,15 +5,18 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from itertools import count
 from math import inf
 
 import structlog
 
+from warmline.base import clock
 from warmline.base.errors import WarmlineError
 from warmline.config.settings import Retention, Settings
 from warmline.context.assemblies import KIND as ASSEMBLY
 from warmline.context.assemblies import Assemblies
 from warmline.context.compactor import Compactor
+from warmline.daemon import allocator
 from warmline.dispatch.archive import RESULTS as ARCHIVED_RESULT
 from warmline.dispatch.archive import Archive
 from warmline.dispatch.call_log.segments import KIND as CALLS
@@ -22,6 +25,7 @@ from warmline.dispatch.dispatcher import Dispatcher
 from warmline.dispatch.keys import KIND as KEY
 from warmline.dispatch.keys import Keys
 from warmline.dispatch.questions import Questions
+from warmline.dispatch.reuse import ResultMemo
 from warmline.handoff.handoffs import Handoffs
 from warmline.memory.memory import Memory
 from warmline.memory.records import KIND as MEMORY
@@ -35,6 +39,7 @@ from warmline.store.base import PartitionEntry, Store
 _PAGE = 200
 _MAX_RECOVERY_INTERVAL = 5.0
 _MAX_SWEEP_INTERVAL = 600.0
+_TRIM_INTERVAL = 2
 
 _log = structlog.get_logger()
 
@@ -169,6 +174,15 @@ async def run_periodically(
         if now - swept_at >= min(shortest / 10, _MAX_SWEEP_INTERVAL):
             swept_at = now
             await sweeper.sweep(retention)
+
+
+async def free_memory_periodically(memo: ResultMemo) -> None:
+    """Until cancelled. It needs no store, so a slow sweep must not hold it up."""
+    for second in count(1):
+        await asyncio.sleep(1)
+        memo.expire(clock.now())
+        if second % _TRIM_INTERVAL == 0:
+            allocator.release_free_pages()
 
 
 async def _index_messages(memory: Memory) -> None:

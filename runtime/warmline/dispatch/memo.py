@@ -15,7 +15,7 @@ from warmline.dispatch.tool import RegisteredTool
 R = TypeVar("R")
 F = TypeVar("F")
 
-_OVERHEAD = 600
+_OVERHEAD = 900
 """Bytes that an entry costs beside its result."""
 
 
@@ -30,7 +30,8 @@ class _Entry(Generic[R]):
 class _ToolEntries(Generic[F]):
     """One tool's entries, and its calls in flight that may become entries."""
 
-    keys: set[Hashable] = field(default_factory=set)
+    keys: dict[Hashable, None] = field(default_factory=dict)
+    """In the order of storing, which is that of expiry but for calls that overlapped."""
     calls: dict[Hashable, F] = field(default_factory=dict)
 
 
@@ -97,10 +98,21 @@ class Memo(Generic[R, F]):
         """Store a call's result. Its life counts from its start, since it may be that old."""
         size += _OVERHEAD
         if self.abandon(tool, key, call) and size <= self.max_size:
-            self._by_tool.setdefault(tool, _ToolEntries()).keys.add(key)
+            self._by_tool.setdefault(tool, _ToolEntries()).keys[key] = None
             self._entries[tool, key] = _Entry(result, size, started + tool.policy.lifetime)
             self._size += size
             self.resize(self.max_size)
+
+    def expire(self, now: float) -> None:
+        """Free the room of expired entries, at a cost that follows their number."""
+        expired = []
+        for tool, held in self._by_tool.items():
+            for key in held.keys:
+                if self._entries[tool, key].expires > now:
+                    break
+                expired.append((tool, key))
+        for tool, key in expired:
+            self._evict(tool, key)
 
     def resize(self, max_size: int) -> None:
         self.max_size = max_size
@@ -141,7 +153,7 @@ class Memo(Generic[R, F]):
         entry = self._entries.pop((tool, key), None)
         if entry:
             self._size -= entry.size
-            self._by_tool[tool].keys.remove(key)
+            del self._by_tool[tool].keys[key]
             self._tidy(tool)
 
     def _tidy(self, tool: RegisteredTool) -> None:

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from warmline.base import clock, values
 from warmline.base.errors import Cancelled, Timeout
+from warmline.base.tasks import run_in_thread_if
 from warmline.dispatch.archive import Archive
 from warmline.dispatch.call import Call, Outcome
 from warmline.dispatch.epochs import Epochs
@@ -226,10 +227,17 @@ class Reuse:
             if isinstance(answer, Answered) and answer.error is None and not answer.asked:
                 if tool.policy.cache_version and not stored:
                     await self._archive.keep_result(tool, call, answer)
-                self._memo.store(tool, key, shared, answer, len(values.encode(answer.result)), started)
+                size = await run_in_thread_if(values.is_large(answer.result), _memory_size, answer)
+                self._memo.store(tool, key, shared, answer, size, started)
             return outcome
         finally:
             self._memo.abandon(tool, key, shared)
+
+
+def _memory_size(answer: Answered) -> int:
+    if isinstance(answer.value, str):  # It is a copy, if it was joined from several blocks.
+        return values.memory_size(answer.result, answer.value)
+    return values.memory_size(answer.result)
 
 
 def _cancelled() -> Outcome:
