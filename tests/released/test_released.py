@@ -308,3 +308,10 @@ def test_backup_restored_with_its_runs_halted_sends_nothing_new(tmp_path):
         assert report["steps"]["notify"]["status"] != "succeeded"
         charged = {name for name in today.sent("to-resume") if name.startswith("charge")}
         assert charged == {"charge first", "charge pay"}
+
+
+def test_runs_that_the_release_stored_are_found_by_status(today):
+    every = today.wl.ask("runs.list")["runs"]
+    succeeded = [run for run in every if run["status"] == "succeeded"]
+    listed = today.wl.ask("runs.list", status="succeeded")["runs"]
+    assert succeeded and [run for run in succeeded if run not in listed] == []

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from warmline.base.errors import Unavailable
+from warmline.base.errors import InvalidRequest, Unavailable
 from warmline.store.base import CheckFailed, Commit, Leased, Partition, PartitionEntry, Record
+from warmline.store.tags import Tag
 
 A, B, C = (Partition("run", "team", name) for name in "abc")
 TEXTS = ["", "\0", "a", "a\0", "a\0b", "A", "%", "_", "a%", "*", "{a}", "a:b", "é", "\uffff", "😀", "\ud800"]
@@ -211,9 +212,48 @@ async def test_listing_is_latest_first_with_heads(store):
         await store.commit(Commit(partition, stamp=stamp))
     assert await listed(store) == [other, A, C, B]
     assert await listed(store, before=3.5) == [C, B]
-    assert await listed(store, offset=1, limit=2) == [A, C]
+    [first] = await store.partitions("run", limit=1)
+    assert await listed(store, after=first.cursor, limit=2) == [A, C]
     expected = [PartitionEntry(A, 3.5, Record(b"h", version)), PartitionEntry(C, 2, None)]
     assert await store.partitions("run", "team", limit=2) == expected
+
+
+@pytest.mark.parametrize("tag", [None, Tag("status", "failed")])
+async def test_cursor_holds_among_equal_stamps_while_entries_are_dropped(store, tag):
+    everyone = [A._replace(name=f"run {n}") for n in range(30)]
+    head = {"head": b'{"status": "failed"}'}
+    await asyncio.gather(*(store.commit(Commit(each, head, stamp=n // 7)) for n, each in enumerate(everyone)))
+    seen, cursor = [], None
+    while page := await store.partitions("run", "team", tag=tag, before=4, after=cursor, limit=3):
+        seen += page
+        cursor = page[-1].cursor
+        await store.commit(Commit(page[-1].partition, drop=True))
+    assert sorted(entry.partition for entry in seen) == sorted(everyone[:28])
+    assert [entry.stamp for entry in seen] == [n // 7 for n in reversed(range(28))]
+    with pytest.raises(InvalidRequest):
+        await listed(store, "team", tag=tag, after="nan:1")
+
+
+async def test_listing_by_tag_follows_heads_and_stamps(store):
+    def head(**fields):
+        return {"head": json.dumps(fields).encode()}
+
+    async def tagged(*tag):
+        return await listed(store, "team", tag=Tag(*tag))
+
+    await store.commit(Commit(A, head(status="running", owner="a b:c"), stamp=1))
+    await store.commit(Commit(B, head(status="running", owner="a"), stamp=2))
+    await store.commit(Commit(A._replace(namespace="other"), head(status="running")))
+    assert await tagged("status", "running") == [B, A]
+    await store.commit(Commit(A, stamp=3))
+    assert await tagged("status", "running") == [A, B]
+    await store.commit(Commit(A, head(status="failed", owner="a b:c")))
+    assert await tagged("status", "running") == await tagged("owner", "a") == [B]
+    assert await tagged("status", "failed") == await tagged("owner", "a b:c") == [A]
+    await store.commit(Commit(A, clear=True))
+    await store.commit(Commit(B, drop=True))
+    await store.commit(Commit(B))
+    assert await tagged("status", "failed") == await tagged("status", "running") == []
 
 
 async def test_new_partition_is_stamped_now(store):

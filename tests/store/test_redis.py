@@ -13,6 +13,7 @@ import trustme
 from tests.redis_servers import RedisCluster, RedisServer, free_ports
 from warmline.base import clock
 from warmline.base.errors import Unavailable
+from warmline.store import listing
 from warmline.store.base import CheckFailed, Commit, Leased, Partition
 
 pytestmark = pytest.mark.slow
@@ -129,7 +130,7 @@ async def test_every_store_hears_each_notice_once(open_store):
 @shared
 async def test_pages_of_a_listing_join_up(store):
     await asyncio.gather(*(store.commit(Commit(each, stamp=-n // 3)) for n, each in enumerate(MANY)))
-    entries = [e for n in range(0, 210, 30) for e in await store.partitions("run", offset=n, limit=30)]
+    entries = [entry async for page in listing.pages(store, "run", first=3) for entry in page]
     assert sorted(entry.partition for entry in entries) == sorted(MANY)
     assert [entry.stamp for entry in entries] == [-n // 3 for n in range(200)]
 

@@ -15,6 +15,7 @@ from warmline.base.errors import TooLarge, Unavailable
 from warmline.results.handles import ResultStore
 from warmline.store.base import Commit, Partition, PartitionEntry, Record
 from warmline.store.sqlite import SqliteStore, check_format, database, schema, slots
+from warmline.store.tags import Tag
 
 A, B = Partition("run", "team", "a"), Partition("run", "team", "b")
 CHILD = """
@@ -469,3 +470,19 @@ async def test_result_that_format_1_held_stays_until_its_holder_goes(store):
     assert not await results.expire(entry)
     await store.commit(Commit(A, drop=True))
     assert await results.expire(entry)
+
+
+@pytest.mark.parametrize("tag", [None, Tag("status", "failed"), Tag("status", "cancelled")])
+async def test_page_of_a_listing_takes_as_many_steps_however_many_partitions_there_are(store, tag):
+    async def steps_for_last_page(namespace, size):
+        head = {"head": b'{"status": "failed"}'}
+        commits = [Commit(Partition("run", namespace, str(n)), head, stamp=n) for n in range(size)]
+        await asyncio.gather(*map(store.commit, commits))
+        cursor = (await store.partitions("run", namespace, limit=size - 10))[-1].cursor
+        steps = []
+        store._database.reading.set_progress_handler(lambda: steps.append(1), 1)
+        await store.partitions("run", namespace, tag=tag, before=size, after=cursor, limit=5)
+        store._database.reading.set_progress_handler(None, 1)
+        return len(steps)
+
+    assert await steps_for_last_page("small", 20) * 1.2 > await steps_for_last_page("large", 200)

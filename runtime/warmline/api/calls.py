@@ -5,11 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
+from math import inf
 
 from warmline.api.method import PAGE_BYTES, ClientConnection, Limit, Name, Params, Wait, seconds_to_wait
 from warmline.base import access, values
 from warmline.base.caller import Caller
-from warmline.base.errors import Conflict, Denied, InputRequired, InvalidRequest, NotFound
+from warmline.base.errors import Conflict, Denied, InputRequired, NotFound
 from warmline.base.redaction import Secrets
 from warmline.base.values import Object
 from warmline.config.settings import Settings
@@ -21,6 +22,7 @@ from warmline.dispatch.effects import TRAITS
 from warmline.dispatch.questions import Questions
 from warmline.dispatch.tool import legal_name
 from warmline.runs.runs import Runs
+from warmline.store.listing import bad_cursor
 
 _LONGEST_PAGE = 10_000
 
@@ -77,13 +79,11 @@ class CallHandlers:
         `since` is a Unix time, or a duration such as `10m`. To go on, give `next` as `offset`.
         """
         if params.offset is not None and began_at(params.offset) is None:
-            raise InvalidRequest("`offset` takes the `next` of the page before. Leave it out for the first.")
+            raise bad_cursor()
         listed: list[Object] = []
         room = PAGE_BYTES
         async with aclosing(self._matching(client.caller, params)) as matching:
             async for found in matching:
-                if params.offset is not None and found.id >= params.offset:
-                    continue
                 if room <= 0 or len(listed) == min(params.limit, _LONGEST_PAGE):
                     return {"calls": listed, "next": listed[-1]["call"]}
                 listed.append(await self._describe(client.caller.namespace, found))
@@ -116,21 +116,41 @@ class CallHandlers:
 
     async def _matching(self, caller: Caller, params: ListCalls) -> AsyncGenerator[FoundCall, None]:
         since = max(_moment(params.since), self._oldest_kept())
+        until = began_at(params.offset or "")
         questions: set[str] = set()
+        knows_earlier_pages = until is None
         await self._log.stored()
-        async with aclosing(self._segments.newest_first(caller.namespace, since, params.session)) as portions:
+        portions = self._segments.newest_first(caller.namespace, since, params.session, until or inf)
+        async with aclosing(portions):
             async for portion in portions:
                 for found in portion:
+                    if params.offset is not None and found.id >= params.offset:
+                        continue
                     entry = found.entry
                     # A call that waited for a person is made again, and the last time is the one that counts.
-                    if entry.status == InputRequired.kind and entry.question in questions:
-                        continue
+                    if entry.status == InputRequired.kind and entry.question:
+                        if not knows_earlier_pages:
+                            questions |= await self._questions_on_earlier_pages(caller.namespace, params)
+                            knows_earlier_pages = True
+                        if entry.question in questions:
+                            continue
                     if entry.question:
                         questions.add(entry.question)
                     if entry.ended < since or (entry.in_flight and self._log.is_running(found.id, entry)):
                         continue
                     if _is_asked_for(entry, params) and access.may_see_call(caller, entry.owner, entry.tool):
                         yield found
+
+    async def _questions_on_earlier_pages(self, namespace: str, params: ListCalls) -> set[str]:
+        assert params.offset
+        questions = set()
+        portions = self._segments.newest_first(namespace, began_at(params.offset) or 0, params.session)
+        async with aclosing(portions):
+            async for portion in portions:
+                for found in portion:
+                    if found.entry.question and found.id >= params.offset:
+                        questions.add(found.entry.question)
+        return questions
 
     async def _find(self, caller: Caller, call: str) -> FoundCall:
         at = began_at(call)

@@ -67,7 +67,7 @@ class ContextHandlers:
         return await self._assembler.assemble(client.caller, session, request)
 
     async def get_assembly(self, client: ClientConnection, params: GetAssembly) -> Object:
-        """What the model saw, transient text too, beside the state as it then stood.
+        """What the model saw, transient text too, beside the state in its manifest as that then stood.
 
         With `session` alone, that session's last assembly.
         """

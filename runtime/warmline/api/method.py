@@ -26,6 +26,8 @@ Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=256)]
 Query: TypeAlias = Annotated[str, Meta(max_length=10_000)]
 # Budgets, reserves and windows are multiplied by shares, so they must fit a float.
 Offset: TypeAlias = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Cursor: TypeAlias = Offset | Annotated[str, Meta(min_length=1, max_length=10_000)]
+"""A page's `next`, or how many to skip."""
 Limit: TypeAlias = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 Duration: TypeAlias = float | str
 Wait: TypeAlias = bool | float | str

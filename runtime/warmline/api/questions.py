@@ -12,9 +12,9 @@ from msgspec import Meta
 from warmline.api.method import (
     PAGE_BYTES,
     ClientConnection,
+    Cursor,
     Limit,
     Name,
-    Offset,
     Params,
     Wait,
     seconds_to_wait,
@@ -25,11 +25,12 @@ from warmline.base.errors import Denied, InvalidRequest
 from warmline.base.values import Object
 from warmline.dispatch.forms import fill_form
 from warmline.dispatch.questions import QuestionRecord, Questions
+from warmline.store.listing import bad_cursor, split_offset
 
 
 class ListQuestions(Params):
     status: Literal["open", "accepted", "declined", "all"] = "open"
-    offset: Offset = 0
+    offset: Cursor = 0
     limit: Limit = 1000
 
 
@@ -53,17 +54,19 @@ class QuestionHandlers:
         """The namespace's questions, oldest first. `status` is `open`, `accepted`, `declined` or `all`."""
         caller = client.caller
         status = None if params.status == "all" else params.status
-        found = await self._questions.with_status(caller.namespace, status)
-        found = [
-            question
-            for question in found
-            if access.may_see_question(caller, question.handoff, question.owner, question.tool)
-        ]
+        after, skip = split_offset(params.offset)
+        if after is not None and not after.startswith("q_"):
+            raise bad_cursor()
         listed: list[Object] = []
         room = PAGE_BYTES
-        for question in found[params.offset :]:
+        async for question in self._questions.with_status(caller.namespace, status, after, params.limit + 1):
+            if not access.may_see_question(caller, question.handoff, question.owner, question.tool):
+                continue
+            if skip:
+                skip -= 1
+                continue
             if room <= 0 or len(listed) == params.limit:
-                return {"questions": listed, "next": params.offset + len(listed)}
+                return {"questions": listed, "next": listed[-1]["question"]}
             listed.append(await self._questions.describe(caller.namespace, question))
             room -= len(values.encode(listed[-1]))
         return {"questions": listed}

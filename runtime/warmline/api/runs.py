@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec import field
 
-from warmline.api.method import ClientConnection, Limit, Name, Offset, Params, Wait, seconds_to_wait
+from warmline.api.method import ClientConnection, Cursor, Limit, Name, Params, Wait, seconds_to_wait
 from warmline.base.values import Object
 from warmline.results.handles import ResultStore
 from warmline.results.view import View
@@ -41,7 +41,7 @@ class GetRun(NamedRun):
 
 class ListRuns(Params):
     status: ShownStatus | None = None
-    offset: Offset = 0
+    offset: Cursor = 0
     limit: Limit = 100
 
 

@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from warmline.api.erasure import Eraser
 from warmline.api.input import ClientInput
-from warmline.api.method import ClientConnection, Limit, Name, Offset, Params
+from warmline.api.method import ClientConnection, Cursor, Limit, Name, Offset, Params
 from warmline.base import access, values
 from warmline.base.errors import Conflict, InvalidRequest
 from warmline.base.formats import Format
@@ -76,7 +76,7 @@ class Truncate(NamedSession):
 
 class ListSessions(Params):
     owner: Name | None = None
-    offset: Offset = 0
+    offset: Cursor = 0
     limit: Annotated[int, Meta(ge=1, le=10_000)] = 100
 
 

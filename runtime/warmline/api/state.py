@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from typing import Annotated, Any
 
 from msgspec import UNSET, Meta
 
 from warmline.api.method import (
+    PAGE_BYTES,
     ClientConnection,
+    Cursor,
     Duration,
     Limit,
     Name,
-    Offset,
     Params,
     page,
     positive_duration,
 )
-from warmline.base import access
+from warmline.base import access, values
 from warmline.base.caller import Caller
 from warmline.base.errors import Denied, InvalidRequest, NotFound, Overloaded
 from warmline.base.values import Object
 from warmline.sessions.catalog import SessionCatalog
 from warmline.sessions.state import Source, StateEntry, StateStore, Write
+from warmline.store.listing import split_offset
 
 MAX_WRITES = 1000
 MAX_WATCHES = 1000
@@ -78,7 +80,7 @@ class StateSelection(StateScope, kw_only=True):
 
 
 class ListState(StateSelection):
-    offset: Offset = 0
+    offset: Cursor = 0
     limit: Limit = 1000
 
 
@@ -119,8 +121,18 @@ class StateHandlers:
 
     async def list_state(self, client: ClientConnection, params: ListState) -> Object:
         """The live entries of that one scope, hidden ones too, in the order of their keys."""
-        entries = await self._find(client, params, params.key, params.prefix)
-        return _page(entries, params.offset, params.limit)
+        after, skip = split_offset(params.offset)
+        listed: list[Object] = []
+        room = PAGE_BYTES
+        async for entry in self._following(client, params, after, skip + params.limit + 1):
+            if skip:
+                skip -= 1
+                continue
+            if room <= 0 or len(listed) == params.limit:
+                return {"entries": listed, "next": listed[-1]["key"]}
+            listed.append(_describe(entry))
+            room -= len(values.encode(listed[-1]))
+        return {"entries": listed}
 
     async def delete_state(self, client: ClientConnection, params: DeleteState) -> Object:
         """Delete a key, or all the keys with a prefix at once. An absent key is no error."""
@@ -173,7 +185,7 @@ class StateHandlers:
             client.notify("event", event)
 
         # Events wait for the next turn of the loop, so the result goes first.
-        result = _page(watch.entries, 0, len(watch.entries))
+        result = page("entries", [_describe(entry) for entry in watch.entries], 0, None)
         shown = result.pop("next", len(watch.entries))
         for entry in watch.entries[shown:]:
             event = {"key": entry.key, "version": entry.version, "value": entry.value}
@@ -198,6 +210,26 @@ class StateHandlers:
             return await self._state.entries(caller.namespace, session, prefix or "")
         entry = await self._state.get(caller.namespace, session, key)
         return [entry] if entry else []
+
+    async def _following(
+        self, client: ClientConnection, params: ListState, after: str | None, wanted: int
+    ) -> AsyncIterator[StateEntry]:
+        caller = client.caller
+        _check_scope(caller, params)
+        if params.key is not None:
+            for entry in await self._find(client, params, params.key, None):
+                if after is None or entry.key > after:
+                    yield entry
+            return
+        session = None
+        if params.session:
+            session = await self._sessions.find(caller, params.session, params.owner)
+            if session is None:
+                return
+        async for entry in self._state.following(
+            caller.namespace, session, params.prefix or "", after, wanted
+        ):
+            yield entry
 
     async def _commit(
         self, client: ClientConnection, scope: StateScope, writes: Sequence[Write]
@@ -245,15 +277,6 @@ def _value_write(given: SetState | StateWrite) -> Write:
         source=given.source or "explicit",
         if_version=given.if_version,
     )
-
-
-def _page(entries: list[StateEntry], offset: int, limit: int) -> Object:
-    shown = page("entries", [_describe(entry) for entry in entries[offset : offset + limit]], 0, None)
-    result = {"entries": shown["entries"]}
-    end = offset + len(shown["entries"])
-    if end < len(entries):
-        result["next"] = end
-    return result
 
 
 def _describe(entry: StateEntry) -> Object:

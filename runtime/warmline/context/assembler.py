@@ -150,7 +150,7 @@ class Assembler:
             view=loaded.view,
             tools=tools,
             lines=lines,
-            state=_describe_state(own_state, "session") + _describe_state(shared_state, "namespace"),
+            state=[],
         )
         fit = None
         if stored_fit:
@@ -168,6 +168,10 @@ class Assembler:
                 tentative=request.tentative,
             )
         record, answer, puts = await asyncio.to_thread(_build, draft, loaded, recalled, budget, fit, earlier)
+        state = _describe_state(own_state, "session", record) + _describe_state(
+            shared_state, "namespace", record
+        )
+        record = replace(record, state=state)
         # Calls that are still unanswered stay held, as when a restarted sub-agent accepts its ticket again.
         if request.tools is not None or not loaded.head.waiting:
             puts[OFFER] = values.encode(Offer(offered))
@@ -246,9 +250,13 @@ def _visibility(session: Session) -> access.Visibility:
     return access.Visibility(session.owner, session=session.partition.name)
 
 
-def _describe_state(entries: Sequence[StateEntry], scope: str) -> list[Object]:
+def _describe_state(entries: Sequence[StateEntry], scope: str, record: AssemblyRecord) -> list[Object]:
+    """Those that the record has a line for."""
+    elements = {line.element for line in record.lines if line.lifetime == scope}
     described = []
     for entry in entries:
+        if tail.state_element(entry) not in elements:
+            continue
         fields = structs.asdict(entry)
         del fields["ended"], fields["first_version"]
         described.append({"scope": scope, **fields})

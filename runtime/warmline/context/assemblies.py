@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from hashlib import blake2b
+from zlib import crc32
 
 import msgspec
 
@@ -38,6 +39,8 @@ _ID = re.compile(r"a_([a-z]{9})_([0-9a-f]+)_([0-9a-f]+)")
 _LAST = "assembly"
 """The record that holds the id of the session's last assembly."""
 _REMEMBERED = 4096
+_ENTRIES_PER_PART = 32
+_OWN_PART_BYTES = 1024
 _THINKING_DROPPED = "it is signed for a request that this one may not begin with"
 
 
@@ -63,7 +66,7 @@ class AssemblyRecord:
     tools: list[Object]
     lines: list[TailLine]
     state: list[Object]
-    """Every entry as it then stood, shown or not."""
+    """The entries that have a line, shown or not, as they then stood."""
     replay: Replay | None = None
     mended: bool = True
     """False in format 1, whose requests went out without the dialects' mends."""
@@ -188,12 +191,26 @@ class _StoredAssembly(StoredRecord, tag="assembly"):
     state_key: str = msgspec.field(name="state")
     replay: Replay | None = None
     mended: bool = False
+    more_state_keys: Sequence[str] = ()
 
 
 class _ListPart(StoredRecord, tag="assembly-list"):
-    """An assembly's tools, or its state."""
+    """An assembly's tools, or some of its state."""
 
     items: list[Object]
+
+
+def _state_parts(entries: list[Object]) -> list[_ListPart]:
+    """At least one. Where a part ends depends on its last entry alone, so a change touches one part."""
+    parts: list[list[Object]] = [[]]
+    for entry in entries:
+        if len(values.encode(entry["value"])) > _OWN_PART_BYTES:
+            parts += [[entry], []]
+            continue
+        parts[-1].append(entry)
+        if crc32(entry["key"].encode()) % _ENTRIES_PER_PART == 0:
+            parts.append([])
+    return [_ListPart(part) for part in parts if part] or [_ListPart([])]
 
 
 def _read_list_part(data: bytes) -> list[Object]:
@@ -230,13 +247,13 @@ class Assemblies:
             await self._sessions.store.commit(Commit(mark, stamp=period_end, durable=False))
 
         keys = []
-        for part in (record.system, record.view, _ListPart(record.tools), _ListPart(record.state)):
+        for part in (record.system, record.view, _ListPart(record.tools), *_state_parts(record.state)):
             data = values.encode(part)
             key = f"{prefix}part/{blake2b(data, digest_size=12).hexdigest()}"
             keys.append(key)
             if (session.uid, key) not in self._written:
                 puts[key] = data
-        system_key, view_key, tools_key, state_key = keys
+        system_key, view_key, tools_key, state_key, *more_state_keys = keys
         stored = _StoredAssembly(
             record.at,
             record.format,
@@ -250,6 +267,7 @@ class Assemblies:
             state_key,
             record.replay,
             record.mended,
+            more_state_keys,
         )
         assembly = f"a_{session.uid}_{period}_{number}"
         puts[f"{prefix}made/{number}"] = values.encode(stored)
@@ -279,10 +297,15 @@ class Assemblies:
         if record is None:
             return None
         stored = _read_assembly(record.value)
-        system, view_record, tools, state = await self._sessions.read(
-            session, stored.system_key, stored.view_key, stored.tools_key, stored.state_key
+        system, view_record, tools, *state = await self._sessions.read(
+            session,
+            stored.system_key,
+            stored.view_key,
+            stored.tools_key,
+            stored.state_key,
+            *stored.more_state_keys,
         )
-        if not (system and view_record and tools and state):
+        if not (system and view_record and tools and all(state)):
             return None
         return AssemblyRecord(
             at=stored.at,
@@ -294,7 +317,7 @@ class Assemblies:
             view=msgspec.json.decode(view_record.value, type=ViewRecord),
             tools=_read_list_part(tools.value),
             lines=stored.lines,
-            state=_read_list_part(state.value),
+            state=[entry for part in state if part for entry in _read_list_part(part.value)],
             replay=stored.replay,
             mended=stored.mended,
         )

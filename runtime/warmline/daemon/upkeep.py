@@ -34,9 +34,9 @@ from warmline.results.handles import ResultStore
 from warmline.runs.run import KIND as RUN
 from warmline.runs.runs import Runs
 from warmline.sessions.catalog import SessionCatalog
+from warmline.store import listing
 from warmline.store.base import PartitionEntry, Store
 
-_PAGE = 200
 _MAX_RECOVERY_INTERVAL = 5.0
 _MAX_SWEEP_INTERVAL = 600.0
 _TRIM_INTERVAL = 2
@@ -131,17 +131,14 @@ class RetentionSweeper:
     async def _expire(
         self, kind: str, before: float, expire: Callable[[PartitionEntry], Awaitable[bool]]
     ) -> int:
-        dropped = kept = 0
-        while entries := await self._store.partitions(kind, before=before, offset=kept, limit=_PAGE):
-            gone = sum(await asyncio.gather(*map(expire, entries)))
-            dropped += gone
-            kept += len(entries) - gone
+        dropped = 0
+        async for entries in listing.pages(self._store, kind, before=before):
+            dropped += sum(await asyncio.gather(*map(expire, entries)))
         return dropped
 
     async def _sweep_memory(self) -> int:
-        dropped = seen = 0
-        while entries := await self._store.partitions(MEMORY, offset=seen, limit=_PAGE):
-            seen += len(entries)
+        dropped = 0
+        async for entries in listing.pages(self._store, MEMORY):
             for entry in entries:
                 namespace = entry.partition.namespace
                 try:

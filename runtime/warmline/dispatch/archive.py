@@ -19,12 +19,12 @@ from warmline.base.values import Json, Object
 from warmline.config.settings import Server
 from warmline.dispatch.call import Call
 from warmline.dispatch.tool import RegisteredTool
+from warmline.store import listing
 from warmline.store.base import Commit, Partition, PartitionEntry, Store, StoredRecord
 from warmline.upstream.sending import Answered
 
 RESULTS = "memo"
 SCHEMAS = "schemas"
-_PAGE = 500
 
 _log = structlog.get_logger()
 
@@ -64,13 +64,11 @@ class Archive:
 
     async def clear(self, chosen: Callable[[str], bool]) -> int:
         """Drop the results of the tools with those full names, and say how many."""
-        dropped = kept = 0
-        while entries := await self._store.partitions(RESULTS, offset=kept, limit=_PAGE):
+        dropped = 0
+        async for entries in listing.pages(self._store, RESULTS):
             for entry in entries:
                 if entry.head is None or chosen(entry.head.value.decode()):
                     dropped += await self.expire(entry)
-                else:
-                    kept += 1
         return dropped
 
     async def expire(self, entry: PartitionEntry) -> bool:

@@ -7,6 +7,8 @@ Each namespace has one partition, with these records:
     open/ID       while it is open: when it expires
     subject/KEY   the id of the question that a call is to go by, until that call has used the answer
     run/KEY       the id of the run that a `warmline__run_plan` left waiting, for the same call to find
+    question-by/DIGEST/ID   for its status, its session and its owner, so that each can be listed
+    indexed       once every question has those
 """
 
 from __future__ import annotations
@@ -15,10 +17,10 @@ import asyncio
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import msgspec
 import structlog
@@ -29,6 +31,7 @@ from warmline.base.errors import Conflict, NotFound, Unavailable, WarmlineError
 from warmline.base.tasks import Tasks, run_in_thread_if
 from warmline.base.values import Object
 from warmline.config.settings import Retention
+from warmline.store import listing
 from warmline.store.base import CheckFailed, Commit, Partition, Store, StoredRecord, retry_on_conflict
 
 KIND = "questions"
@@ -40,6 +43,8 @@ _DETAILS = "details/"
 _OPEN = "open/"
 _SUBJECT = "subject/"
 _RUN = "run/"
+_BY = "question-by/"
+_INDEXED = "indexed"
 _PAGE = 500
 
 _log = structlog.get_logger()
@@ -155,16 +160,16 @@ class Questions:
         }
         return {name: value for name, value in described.items() if value is not None}
 
-    async def with_status(self, namespace: str, status: QuestionStatus | None) -> list[QuestionRecord]:
-        """Oldest first."""
-        partition = _partition(namespace)
-        if status == "open":
-            keys = [_QUESTION + key.removeprefix(_OPEN) for key in await self._store.scan(partition, _OPEN)]
-            records = await self._store.get(partition, keys) if keys else []
-        else:
-            records = list((await self._store.scan(partition, _QUESTION)).values())
-        found = [_as_of_now(_read_question(record.value)) for record in records if record]
-        return [question for question in found if status in (None, question.status)]
+    async def with_status(
+        self, namespace: str, status: QuestionStatus | None, after: str | None = None, page: int = _PAGE
+    ) -> AsyncIterator[QuestionRecord]:
+        """Oldest first, from the one that follows the id `after`. It reads `page` of them at a time."""
+        if status == "declined":
+            await self._refresh(namespace)  # It records those that have just expired.
+        prefix = _QUESTION if status is None else _index_prefix("status", status)
+        async for question in self._under(namespace, prefix, after, min(page, _PAGE)):
+            if status in (None, question.status):
+                yield question
 
     async def answer(
         self,
@@ -259,12 +264,12 @@ class Questions:
 
     async def erase_session(self, namespace: str, session: str) -> None:
         """Those that are open count as declined."""
-        found = await self.with_status(namespace, None)
-        await self._erase(namespace, [question for question in found if question.session == session])
+        found = self._under(namespace, _index_prefix("session", session))
+        await self._erase(namespace, [question async for question in found])
 
     async def erase_owner(self, namespace: str, owner: str) -> None:
-        found = await self.with_status(namespace, None)
-        await self._erase(namespace, [question for question in found if question.owner == owner])
+        found = self._under(namespace, _index_prefix("owner", owner))
+        await self._erase(namespace, [question async for question in found])
 
     async def recover(self) -> None:
         """Find the questions that an earlier daemon, or another one, has opened."""
@@ -282,8 +287,12 @@ class Questions:
         before = time.time() - max(retention.calls, 2 * retention.questions)
         erased = 0
         for namespace in await self._namespaces():
-            found = await self.with_status(namespace, None)
-            old = [question for question in found if question.answered and question.answered < before]
+            old = []
+            async for question in self.with_status(namespace, None):
+                if question.asked >= before:
+                    break
+                if question.answered and question.answered < before:
+                    old.append(question)
             await self._erase(namespace, old)
             erased += len(old)
             runs = await self._store.scan(_partition(namespace), _RUN)
@@ -312,6 +321,44 @@ class Questions:
             )
         return _as_of_now(_read_question(record.value)), record.version
 
+    async def _under(
+        self, namespace: str, prefix: str, after: str | None = None, page: int = _PAGE
+    ) -> AsyncIterator[QuestionRecord]:
+        """The questions whose ids follow the prefix in some key."""
+        partition = _partition(namespace)
+        await self._index_earlier(partition)
+        last = prefix + (after or "")
+        while keys := list(await self._store.scan(partition, prefix, after=last, limit=page)):
+            for record in await self._store.get(
+                partition, [_QUESTION + key.removeprefix(prefix) for key in keys]
+            ):
+                if record:
+                    yield _as_of_now(_read_question(record.value))
+            last = keys[-1]
+            page = min(page * 8, _PAGE)
+
+    async def _index_earlier(self, partition: Partition) -> None:
+        """Once: a store or a backup of an earlier format has questions without their index."""
+        if await self._store.get(partition, [_INDEXED]) != [None]:
+            return
+
+        async def index_page(after: str | None) -> str | None:
+            found = await self._store.scan(partition, _QUESTION, after=after, limit=_PAGE)
+            if not found:
+                return None
+            puts = {
+                key: b"" for record in found.values() for key in _index_keys(_read_question(record.value))
+            }
+            versions = {key: record.version for key, record in found.items()}
+            await self._store.commit(Commit(partition, puts, versions=versions, durable=False))
+            return max(found)
+
+        last = None
+        while indexed := await retry_on_conflict(partial(index_page, last)):
+            last = indexed
+        if last:
+            await self._store.commit(Commit(partition, {_INDEXED: b""}, durable=False))
+
     async def _find_or_open(
         self, namespace: str, draft: QuestionRecord, details: QuestionDetails
     ) -> QuestionRecord:
@@ -330,6 +377,7 @@ class Questions:
                 values.is_large(details.args), values.encode, details
             ),
             _OPEN + draft.id: values.encode(draft.expires),
+            **dict.fromkeys(_index_keys(draft), b""),
         }
         versions = {key: pointer.version if pointer else 0}
         await self._store.commit(
@@ -345,8 +393,8 @@ class Questions:
         key = _QUESTION + question.id
         commit = Commit(
             _partition(namespace),
-            {key: values.encode(question)},
-            deletes=[_OPEN + question.id],
+            {key: values.encode(question), _index_prefix("status", question.status) + question.id: b""},
+            deletes=[_OPEN + question.id, _index_prefix("status", "open") + question.id],
             versions={key: version},
             notify=True,
         )
@@ -358,13 +406,17 @@ class Questions:
         if not questions:
             return
         keys = [prefix + question.id for question in questions for prefix in (_QUESTION, _DETAILS, _OPEN)]
+        for question in questions:
+            # It may have been answered since it was read.
+            for status in get_args(QuestionStatus):
+                keys += _index_keys(replace(question, status=status))
         await self._store.commit(Commit(_partition(namespace), deletes=keys, notify=True))
         for question in questions:
             await self.use(namespace, question)
 
     async def _namespaces(self) -> list[str]:
         found: list[str] = []
-        while entries := await self._store.partitions(KIND, offset=len(found), limit=_PAGE):
+        async for entries in listing.pages(self._store, KIND):
             found += [entry.partition.namespace for entry in entries]
         return found
 
@@ -437,6 +489,15 @@ class Questions:
 
 def _partition(namespace: str) -> Partition:
     return Partition(KIND, namespace, "all")
+
+
+def _index_prefix(field: str, value: str) -> str:
+    return f"{_BY}{values.digest([field, value])}/"
+
+
+def _index_keys(question: QuestionRecord) -> list[str]:
+    fields = {"status": question.status, "session": question.session, "owner": question.owner}
+    return [_index_prefix(field, value) + question.id for field, value in fields.items() if value is not None]
 
 
 def _as_of_now(question: QuestionRecord) -> QuestionRecord:

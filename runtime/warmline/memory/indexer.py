@@ -20,6 +20,7 @@ from warmline.memory.facts import Facts
 from warmline.memory.records import LOG, Fact
 from warmline.sessions import records as session_records
 from warmline.sessions.identity import KIND, UID_RECORD, Session
+from warmline.store import listing
 from warmline.store.base import Commit, Partition, PartitionEntry, Store
 from warmline.text.index import Document, Index
 
@@ -34,7 +35,6 @@ _NEAR = 200
 _SESSION_CURSOR = "session/"
 _CHUNK = 200
 _FIRST_PAGE = 4
-_PAGE = 1000
 
 
 class Indexer:
@@ -310,15 +310,11 @@ class _SessionIndexer:
         return await asyncio.to_thread(compare)
 
     async def _listing(self, namespace: str, since: float | None) -> AsyncIterator[PartitionEntry]:
-        offset = 0
-        limit = _FIRST_PAGE
-        while entries := await self._store.partitions(KIND, namespace, offset=offset, limit=limit):
+        async for entries in listing.pages(self._store, KIND, namespace, first=_FIRST_PAGE):
             for entry in entries:
                 if since is not None and entry.stamp < since:
                     return
                 yield entry
-            offset += len(entries)
-            limit = min(limit * 8, _PAGE)
 
 
 def _message_documents(session: Session, entries: Sequence[bytes], start: int) -> list[Document]:

@@ -32,10 +32,11 @@ from warmline.runs.reporter import RunReporter, may_be_running
 from warmline.runs.run import KIND, Node, RunHead, RunState
 from warmline.runs.runner import Runner
 from warmline.runs.scheduler import revise
+from warmline.store import listing
 from warmline.store.base import CheckFailed, Commit, Leased, Partition, PartitionEntry, Store
+from warmline.store.tags import Tag
 from warmline.upstream.sending import LateReply
 
-_PAGE = 500
 _LONGEST_LIST = 1000
 
 EventFor: TypeAlias = Callable[[RunState], Awaitable[StoredRunEvent]]
@@ -141,18 +142,23 @@ class Runs:
         # As a task it starts after the report is sent, which would otherwise seem to take events back.
         return report, self._watches.spawn(forwarding).cancel
 
-    async def summaries(self, caller: Caller, status: str | None, offset: int, limit: int) -> Object:
-        """A page of `runs.list`. An offset counts the runs passed over too."""
-        found: list[Object] = []
-        while entries := await self._store.partitions(KIND, caller.namespace, offset=offset, limit=_PAGE):
-            for entry in entries:
-                head = entry.head and records.read_head(entry.head.value)
-                if head and status in (None, head.shown_status) and head.is_open_to(caller):
-                    if len(found) == min(limit, _LONGEST_LIST):
-                        return {"runs": found, "next": offset}
-                    found.append(head.summary(entry.partition.name))
-                offset += 1
-        return {"runs": found}
+    async def summaries(self, caller: Caller, status: str | None, offset: int | str, limit: int) -> Object:
+        """A page of `runs.list`."""
+
+        def describe(entry: PartitionEntry) -> Object | None:
+            head = entry.head and records.read_head(entry.head.value)
+            if head and status in (None, head.shown_status) and head.is_open_to(caller):
+                return head.summary(entry.partition.name)
+            return None
+
+        tag = _narrowest_tag(caller, status)
+        limit = min(limit, _LONGEST_LIST)
+        found, cursor = await listing.select(
+            self._store, KIND, caller.namespace, tag, describe, offset, limit
+        )
+        if cursor is None:
+            return {"runs": found}
+        return {"runs": found, "next": cursor}
 
     async def resume(
         self,
@@ -383,6 +389,19 @@ def _setting_going(run_id: str) -> Iterator[None]:
         raise
     except asyncio.CancelledError:
         raise may_be_running(run_id, "The wait for it was cancelled.") from None
+
+
+def _narrowest_tag(caller: Caller, status: str | None) -> Tag | None:
+    """One that every run has which the caller may see and has asked for."""
+    if caller.handoff:
+        return Tag("handoff", caller.handoff)
+    if status in ("running", "waiting"):
+        return Tag("status", "running")
+    if caller.fixed_owner:
+        return Tag("owner", caller.fixed_owner)
+    if status:
+        return Tag("status", status)
+    return None
 
 
 def _check_grant(caller: Caller, head: RunHead) -> None:

@@ -23,7 +23,17 @@ from warmline.sessions.holds import Holds
 from warmline.sessions.identity import ALIAS, KIND, UID_RECORD, Session, missing, version_of
 from warmline.sessions.owner_cache import OwnerCache
 from warmline.sessions.records import SessionHead
-from warmline.store.base import CheckFailed, Commit, Partition, Record, Store, retry_on_conflict
+from warmline.store import listing
+from warmline.store.base import (
+    CheckFailed,
+    Commit,
+    Partition,
+    PartitionEntry,
+    Record,
+    Store,
+    retry_on_conflict,
+)
+from warmline.store.tags import Tag
 
 _PAGE = 1000
 _in_session = lru_cache(maxsize=4096)(Caller.in_session)
@@ -204,31 +214,21 @@ class SessionCatalog:
         """Spares this daemon's callers from failing each other's checks. Safety rests on the checks alone."""
         return self._locks.setdefault((session.uid, purpose), asyncio.Lock())
 
-    async def summaries(self, namespace: str, owner: str | None, offset: int, limit: int) -> Object:
-        """A page of the sessions, or of that owner's. An offset counts those passed over too."""
-        found: list[Object] = []
-        step = limit + 1 if owner is None else _PAGE
-        while entries := await self.store.partitions(KIND, namespace, offset=offset, limit=step):
-            for entry in entries:
-                head = entry.head and records.read_head(entry.head.value)
-                if head and owner in (None, head.owner):
-                    if len(found) == limit:
-                        return {"sessions": found, "next": offset}
-                    found.append(head.summary(entry.partition.name))
-                offset += 1
-        return {"sessions": found}
+    async def summaries(self, namespace: str, owner: str | None, offset: int | str, limit: int) -> Object:
+        """A page of the sessions, or of that owner's."""
+        tag = None if owner is None else Tag("owner", owner)
+        found, cursor = await listing.select(self.store, KIND, namespace, tag, _summary, offset, limit)
+        if cursor is None:
+            return {"sessions": found}
+        return {"sessions": found, "next": cursor}
 
     async def names_of(self, namespace: str, owner: str) -> list[str]:
-        """All the owner's sessions. In one query, since pages would shift as sessions are appended to."""
+        """All the owner's sessions. In one query, since one that is appended to could pass a cursor."""
+        tag = Tag("owner", owner)
         limit = _PAGE
-        while len(entries := await self.store.partitions(KIND, namespace, limit=limit)) == limit:
+        while len(entries := await self.store.partitions(KIND, namespace, tag=tag, limit=limit)) == limit:
             limit *= 4
-
-        def select() -> list[str]:
-            heads = {e.partition.name: records.read_head(e.head.value) for e in entries if e.head}
-            return [name for name, head in heads.items() if head.owner == owner]
-
-        return await asyncio.to_thread(select)
+        return [entry.partition.name for entry in entries]
 
     async def delete(self, session: Session) -> None:
         """Erase it, and the results that only it has. Nothing of either is left in the store's files.
@@ -270,6 +270,12 @@ class SessionCatalog:
 
     async def recover(self) -> None:
         await self._cleanup.recover()
+
+
+def _summary(entry: PartitionEntry) -> Object | None:
+    if entry.head is None:
+        return None
+    return records.read_head(entry.head.value).summary(entry.partition.name)
 
 
 def _check_owner(name: str, head: SessionHead, owner: str | None) -> None:

@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
+from math import inf
 from typing import Any, Literal, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
@@ -29,18 +30,23 @@ KIND = "state"
 FORMER_VALUES = 4
 """How many of a key's earlier values are kept. Fewer are if they are large, but always the last."""
 RECHECK_SECONDS = 2.0
-"""How long a watch trusts that no notice means no change."""
+"""How long a watch on a shared store trusts that it has missed no notice."""
+RECHECK_KEYS_PER_SECOND = 250
+"""A watch of many keys trusts that for longer, so that reading them all again costs little on average."""
 
 RECORDS = "state/"
 """The prefix of all the records of a scope's state."""
 CHANGED = "state/changed"
-"""A record of a session that each write renews, so that a copy of its state can be checked."""
+"""A record that each write renews, so that a copy of the scope's state can be checked."""
 
 _NOW = "state/now/"
 _PAST = "state/past/"
 _SWEEP_AT = 32
 """A listing that meets this many expired values moves them to the keys' past values."""
 _SWEEP_MOST = 1000
+_PAGE = 1000
+_LONGEST_WAIT = 10.0
+"""The clock that expiry goes by can jump, as when the machine sleeps."""
 
 Source: TypeAlias = Literal["explicit", "inferred", "unverified"]
 EndReason: TypeAlias = Literal["replaced", "deleted", "expired"]
@@ -117,16 +123,29 @@ class StateStore:
         self._watches = Tasks()
 
     async def get(self, namespace: str, session: Session | None, key: str) -> StateEntry | None:
-        found = await _current(self._store, _partition(namespace, session), key, "")
+        found = await _current(self._store, _partition(namespace, session), [key], "")
         return next((entry for entry in found if not entry.why), None)
 
     async def entries(self, namespace: str, session: Session | None, prefix: str = "") -> list[StateEntry]:
         """The live entries, in the order of their keys."""
         found = await _current(self._store, _partition(namespace, session), None, prefix)
-        expired = [entry for entry in found if entry.why]
-        if len(expired) >= _SWEEP_AT:
-            await self._sweep(namespace, session, expired[:_SWEEP_MOST])
-        return [entry for entry in found if not entry.why]
+        return await self._live(namespace, session, found)
+
+    async def following(
+        self, namespace: str, session: Session | None, prefix: str, after: str | None, page: int
+    ) -> AsyncIterator[StateEntry]:
+        """As `entries`, from the key that follows `after`. It reads `page` of them at a time."""
+        partition = _partition(namespace, session)
+        last = None if after is None else _NOW + after
+        page = min(page, _PAGE)
+        while found := await self._store.scan(partition, _NOW + prefix, after=last, limit=page):
+            entries = _as_of_now(await _decode(list(found.values()), _read_entry))
+            for entry in await self._live(namespace, session, entries):
+                yield entry
+            if len(found) < page:
+                return
+            last = next(reversed(found))
+            page = min(page * 8, _PAGE)
 
     async def former(self, namespace: str, session: Session | None) -> list[StateEntry]:
         """The last few replaced, deleted and expired values of each key, by key and then oldest first."""
@@ -157,7 +176,6 @@ class StateStore:
                 with suppress(NotFound):
                     stored = [data for key, data in commit.puts.items() if key.startswith(_NOW)]
                     await self._holds.add(session, stored)
-                commit.puts = {**commit.puts, CHANGED: b""}
             if versions or commit.deletes:
                 await self._store.commit(commit)
             return versions
@@ -190,6 +208,14 @@ class StateStore:
                 await held.enter_async_context(self._locks.setdefault((partition, key), asyncio.Lock()))
             yield
 
+    async def _live(
+        self, namespace: str, session: Session | None, found: list[StateEntry]
+    ) -> list[StateEntry]:
+        expired = [entry for entry in found if entry.why]
+        if len(expired) >= _SWEEP_AT:
+            await self._sweep(namespace, session, expired[:_SWEEP_MOST])
+        return [entry for entry in found if not entry.why]
+
     async def _sweep(self, namespace: str, session: Session | None, expired: list[StateEntry]) -> None:
         """Move expired values out of the way of listings. If that fails, a later listing will."""
         with suppress(Conflict, Unavailable):
@@ -205,62 +231,117 @@ class StateWatch:
         self._store = store
         self._partition = partition
         self._session = session
-        self._key = key
+        self._keys = None if key is None else [key]
         self._prefix = prefix
         self._sent: dict[str, tuple[int, bool]] = {}
         """For each key: the last version that the watcher knows of, and whether it knows that it is gone."""
-        self._next_expiry: float | None = None
+        self._expiries: dict[str, float] = {}
+        self._next_expiry = inf
+        self._changed: set[str] = set()
+        """The keys to read again."""
+        self._wake = asyncio.Event()
+        self._checked_version = 0
+        """Of `CHANGED`, before all the keys were last read."""
+        self._checked_at = time.time()
         self.entries: list[StateEntry] = []
         """What was live at the beginning."""
 
     async def begin(self) -> None:
-        stored = await _current(self._store, self._partition, self._key, self._prefix)
-        known = await _with_past(self._store, self._partition, self._key, self._prefix, stored)
+        self._checked_version = await self._scope_version()
+        stored = await _current(self._store, self._partition, self._keys, self._prefix)
+        known = await _with_past(self._store, self._partition, self._keys, self._prefix, stored)
         self.entries = [entry for entry in stored if not entry.why]
         self._sent = {entry.key: (entry.version, True) for entry in known}
         self._sent |= {entry.key: (entry.version, False) for entry in self.entries}
+        for entry in self.entries:
+            self._note_expiry(entry)
 
     async def run(self, send: Callable[[Object], None]) -> None:
         self.entries = []
-        changed = asyncio.Event()
-
-        def on_notice(partition: Partition) -> None:
-            if partition == self._partition:
-                changed.set()
-
-        unsubscribe = self._store.subscribe(on_notice)
+        unsubscribe = self._store.follow(self._partition, self._on_notice)
         try:
+            recheck = True  # For what has changed since `begin`.
             while True:
-                changed.clear()
-                with suppress(Unavailable):  # The next poll catches up.
-                    if not await self._poll(send):
+                self._wake.clear()
+                try:
+                    if not await self._poll(send, recheck):
                         return
+                    seconds = min(self._next_expiry, self._next_recheck()) - time.time()
+                    recheck = False
+                except Unavailable:
+                    seconds = RECHECK_SECONDS
+                    recheck = True
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(self._seconds_to_next_poll()):
-                        await changed.wait()
+                    async with asyncio.timeout(min(seconds, _LONGEST_WAIT)):
+                        await self._wake.wait()
         finally:
             unsubscribe()
 
-    def _seconds_to_next_poll(self) -> float:
-        if self._next_expiry is None:
-            return RECHECK_SECONDS
-        return min(RECHECK_SECONDS, self._next_expiry - time.time())
+    def _on_notice(self, keys: Sequence[str]) -> None:
+        """One that is about no key may be of the session's deletion."""
+        if self._keys is None:
+            followed = [key for key in keys if key.startswith(self._prefix)]
+        else:
+            followed = [key for key in keys if key in self._keys]
+        self._changed.update(followed)
+        if followed or not keys:
+            self._wake.set()
 
-    async def _poll(self, send: Callable[[Object], None]) -> bool:
+    def _next_recheck(self) -> float:
+        if not self._store.shared:
+            return inf
+        return self._checked_at + max(RECHECK_SECONDS, len(self._sent) / RECHECK_KEYS_PER_SECOND)
+
+    async def _poll(self, send: Callable[[Object], None], recheck: bool) -> bool:
         """Send what is new, and say whether there can be more."""
-        self._next_expiry = None
-        stored = await _current(self._store, self._partition, self._key, self._prefix)
-        known = await _with_past(self._store, self._partition, self._key, self._prefix, stored)
-        if await self._session_is_gone():
-            for key, (version, _) in self._sent.items():
-                self._send_if_new(send, key, version, gone=True)
+        now = time.time()
+        self._take_expired(now)
+        changed = sorted(self._changed)
+        self._changed.clear()
+        keys: list[str] | None = changed
+        version = self._checked_version
+        if recheck or now >= self._next_recheck():
+            self._checked_at = now
+            version = await self._scope_version()
+            if version != self._checked_version:
+                keys = self._keys
+        try:
+            stored = await _current(self._store, self._partition, keys, self._prefix)
+            known = await _with_past(self._store, self._partition, keys, self._prefix, stored)
+            is_gone = await self._session_is_gone()
+        except Unavailable:
+            self._changed.update(changed)
+            raise
+        self._checked_version = version
+        if is_gone:
+            for key, (last_version, _) in self._sent.items():
+                self._send_if_new(send, key, last_version, gone=True)
             return False
         for entry in known:
             self._send_if_new(send, entry.key, entry.version, value=entry.value)
             if entry.why in ("deleted", "expired"):
                 self._send_if_new(send, entry.key, entry.version, gone=True)
-        self._next_expiry = min((f.expires for f in known if f.expires and not f.why), default=None)
+            self._note_expiry(entry)
         return True
+
+    def _note_expiry(self, entry: StateEntry) -> None:
+        if entry.expires and not entry.why:
+            self._expiries[entry.key] = entry.expires
+            self._next_expiry = min(self._next_expiry, entry.expires)
+        else:
+            self._expiries.pop(entry.key, None)
+
+    def _take_expired(self, now: float) -> None:
+        if now < self._next_expiry:
+            return
+        for key in [key for key, expires in self._expiries.items() if expires <= now]:
+            del self._expiries[key]
+            self._changed.add(key)
+        self._next_expiry = min(self._expiries.values(), default=inf)
+
+    async def _scope_version(self) -> int:
+        [record] = await self._store.get(self._partition, [CHANGED])
+        return version_of(record)
 
     async def _session_is_gone(self) -> bool:
         if self._session is None:
@@ -288,27 +369,42 @@ def _are_large(found: Iterable[Record | None]) -> bool:
 
 
 async def _read(
-    store: Store, partition: Partition, kind: str, key: str | None, prefix: str, decode: Callable[[bytes], T]
+    store: Store,
+    partition: Partition,
+    kind: str,
+    keys: Sequence[str] | None,
+    prefix: str,
+    decode: Callable[[bytes], T],
 ) -> list[T]:
-    if key is None:
+    """Of those keys or, given None, of all with the prefix."""
+    if keys is None:
         found = list((await store.scan(partition, kind + prefix)).values())
     else:
-        found = [record for record in await store.get(partition, [kind + key]) if record]
+        found = [record for record in await store.get(partition, [kind + key for key in keys]) if record]
+    return await _decode(found, decode)
+
+
+async def _decode(found: list[Record], decode: Callable[[bytes], T]) -> list[T]:
     return await run_in_thread_if(_are_large(found), lambda: [decode(record.value) for record in found])
 
 
-async def _current(store: Store, partition: Partition, key: str | None, prefix: str) -> list[StateEntry]:
-    """Each key's value. One that has expired since it was written is marked so."""
-    found = await _read(store, partition, _NOW, key, prefix, _read_entry)
+def _as_of_now(entries: list[StateEntry]) -> list[StateEntry]:
     now = time.time()
-    return [entry.as_of(now) for entry in found]
+    return [entry.as_of(now) for entry in entries]
+
+
+async def _current(
+    store: Store, partition: Partition, keys: Sequence[str] | None, prefix: str
+) -> list[StateEntry]:
+    """Each key's value. One that has expired since it was written is marked so."""
+    return _as_of_now(await _read(store, partition, _NOW, keys, prefix, _read_entry))
 
 
 async def _with_past(
-    store: Store, partition: Partition, key: str | None, prefix: str, stored: list[StateEntry]
+    store: Store, partition: Partition, keys: Sequence[str] | None, prefix: str, stored: list[StateEntry]
 ) -> list[StateEntry]:
     """Those values and the earlier ones, by key and version. The past is read last, so it knows better."""
-    pasts = await _read(store, partition, _PAST, key, prefix, _read_past)
+    pasts = await _read(store, partition, _PAST, keys, prefix, _read_past)
     known = {(entry.key, entry.version): entry for entry in chain(stored, *pasts)}
     return [known[place] for place in sorted(known)]
 
@@ -345,7 +441,9 @@ def _decide(
         elif live:
             versions[write.key] = live.version
     checks = {key: version_of(record) for key, record in found.items()}
-    return Commit(partition, puts=puts, deletes=deletes, versions=checks, notify=True), versions
+    puts[CHANGED] = b""
+    commit = Commit(partition, puts, deletes=deletes, versions=checks, notify=True, about=list(versions))
+    return commit, versions
 
 
 def _check(write: Write, version: int) -> None:

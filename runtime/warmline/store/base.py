@@ -5,7 +5,8 @@ erasure. It exists from its first commit until it is dropped. Any method raises 
 cause and the fix, when the store cannot be read or written.
 
 Values, names and keys can be erased. These cannot, so put no text in them that must be: kinds, the names of
-logs, a key up to its first slash, keys under `assembly/`, and the keys of a partition whose name is empty.
+logs, a key up to its first slash, keys under `assembly/`, `question/` and `question-by/`, and the keys of
+a partition whose name is empty.
 """
 
 from __future__ import annotations
@@ -18,6 +19,8 @@ from msgspec import Struct
 
 from warmline.base.errors import Conflict
 from warmline.base.values import Object
+from warmline.store import tags
+from warmline.store.tags import Tag
 
 T = TypeVar("T")
 
@@ -41,12 +44,15 @@ class Record(NamedTuple):
     """The number of the commit that wrote it."""
 
 
-class PartitionEntry(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class PartitionEntry:
     """A partition in a listing, with its record named `head`, if it has one."""
 
     partition: Partition
     stamp: float
     head: Record | None
+    cursor: str = field(default="", compare=False)
+    """Its place in the listing, which holds even once it is dropped or stamped again."""
 
 
 class PartitionSummary(NamedTuple):
@@ -88,10 +94,23 @@ class Commit:
     """Wait until this commit and all before it would survive power loss or a failover, not only a crash."""
     notify: bool = False
     """Tell the subscribers."""
+    about: Sequence[str] = ()
+    """With `notify`: what to tell those who follow the partition."""
 
     @property
     def ends_lease(self) -> bool:
         return self.drop or (self.release and self.fence is not None)
+
+    @property
+    def head_to_tag(self) -> bytes | None:
+        """The head whose tags the partition has after this commit. None if they stay as they are."""
+        if self.partition.kind not in tags.FIELDS:
+            return None
+        if "head" in self.puts:
+            return self.puts["head"]
+        if self.clear or "head" in self.deletes:
+            return b""
+        return None
 
 
 class CheckFailed(Conflict):
@@ -156,11 +175,16 @@ class Store(Protocol):
         kind: str,
         namespace: str | None = None,
         *,
+        tag: Tag | None = None,
         before: float | None = None,
-        offset: int = 0,
+        after: str | None = None,
         limit: int,
     ) -> list[PartitionEntry]:
-        """The partitions of a kind, latest stamp first; with `before`, only those stamped earlier."""
+        """The partitions of a kind, latest stamp first; with `before`, only those stamped earlier.
+
+        `tag` selects among a namespace's. `after` is the cursor of an entry to go on from, or else raises
+        `InvalidRequest`. The cost follows `limit`, and not the number of partitions.
+        """
 
     async def kinds(self) -> list[str]:
         """The kinds that have a partition, in no order. It may miss commits that are still under way."""
@@ -176,6 +200,12 @@ class Store(Protocol):
 
     def subscribe(self, listener: Callable[[Partition], None]) -> Callable[[], None]:
         """Hear, on the loop, of commits that notify, until the result is called. Notices are only hints."""
+
+    def follow(self, partition: Partition, listener: Callable[[Sequence[str]], None]) -> Callable[[], None]:
+        """As `subscribe`, for one partition, and with what the commits were `about`.
+
+        Unless the store is shared, no notice is lost.
+        """
 
     async def purge(self) -> None:
         """Leave no trace on disk of what was replaced, deleted or dropped, and free its space."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from warmline.store.base import Partition
 
@@ -11,6 +11,7 @@ from warmline.store.base import Partition
 class Subscribers:
     def __init__(self) -> None:
         self._listeners: dict[object, Callable[[Partition], None]] = {}
+        self._followers: dict[Partition, dict[object, Callable[[Sequence[str]], None]]] = {}
 
     def add(self, listener: Callable[[Partition], None]) -> Callable[[], None]:
         """Once the result is called, the listener hears nothing more."""
@@ -22,10 +23,28 @@ class Subscribers:
 
         return unsubscribe
 
-    def notify(self, partition: Partition) -> None:
+    def follow(self, partition: Partition, listener: Callable[[Sequence[str]], None]) -> Callable[[], None]:
+        token = object()
+        self._followers.setdefault(partition, {})[token] = listener
+
+        def stop() -> None:
+            followers = self._followers.get(partition, {})
+            if followers.pop(token, None) and not followers:
+                del self._followers[partition]
+
+        return stop
+
+    def notify(self, partition: Partition, about: Sequence[str]) -> None:
+        # A callback for each, so that a listener that raises harms nobody else.
+        loop = asyncio.get_running_loop()
         for token in self._listeners:
-            # A callback of its own, so that a listener that raises harms nobody else.
-            asyncio.get_running_loop().call_soon(self._call, token, partition)
+            loop.call_soon(self._call, token, partition)
+        for token in self._followers.get(partition, ()):
+            loop.call_soon(self._call_follower, token, partition, about)
+
+    def _call_follower(self, token: object, partition: Partition, about: Sequence[str]) -> None:
+        if listener := self._followers.get(partition, {}).get(token):
+            listener(about)
 
     def _call(self, token: object, partition: Partition) -> None:
         if listener := self._listeners.get(token):

@@ -13,16 +13,17 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Container
 from dataclasses import dataclass, field
 from functools import partial
+from math import inf
 from typing import NamedTuple
 
 import msgspec
 
 from warmline.base import values
 from warmline.config.settings import Settings
-from warmline.dispatch.call_log.entries import CallEntry, CallGroup, call_id, read_batch
+from warmline.dispatch.call_log.entries import CallBatch, CallEntry, CallGroup, call_id, read_batch
 from warmline.store.base import (
     Commit,
     Partition,
@@ -70,6 +71,23 @@ class FoundCall(NamedTuple):
     undo_asked: bool
 
 
+class _ReadBatch(NamedTuple):
+    batch: CallBatch
+    first: int
+    last: int
+    segment: Partition
+    undone: Container[str]
+
+    def calls(self) -> list[FoundCall]:
+        """This costs far more than decoding the batch did."""
+        found = []
+        for stored in self.batch.entries:
+            for entry in stored.each_call():
+                call = call_id(entry.at, self.batch.daemon)
+                found.append(FoundCall(call, entry, self.segment, _UNDO + call in self.undone))
+        return found
+
+
 @dataclass(slots=True)
 class _OpenSegment:
     partition: Partition
@@ -100,23 +118,28 @@ class Segments:
         await retry_on_conflict(partial(self._append, batch))
 
     async def newest_first(
-        self, namespace: str, since: int = 0, group: CallGroup | None = None
+        self, namespace: str, since: int = 0, group: CallGroup | None = None, until: float = inf
     ) -> AsyncGenerator[list[FoundCall], None]:
-        """Each call once, in portions. `since` and `group` only spare it segments with no such call."""
-        segments = [
-            (_read_head(entry.head.value).last, entry.partition)
-            for entry in await self._list(namespace)
-            if entry.head and entry.stamp * 1e9 >= since
-        ]
+        """Each call once, in portions. The other parameters only spare it segments with no such call."""
+        segments = []
+        for entry in await self._list(namespace):
+            head = entry.head and _read_head(entry.head.value)
+            if head and entry.stamp * 1e9 >= since and head.first <= until:
+                segments.append((head.last, entry.partition))
         segments.sort()
+        batches: list[_ReadBatch] = []
         held: dict[str, FoundCall] = {}
-        while segments:
-            _, partition = segments.pop()
-            if group is None or await self._has_group(partition, values.digest(group)):
-                _merge(held, await self._read(partition))
-            # Segments overlap, so a call must wait until none that is unread can have a later one.
-            unread = segments[-1][0] if segments else -1
-            ready = sorted((call for call, found in held.items() if found.entry.at > unread), reverse=True)
+        while segments or batches:
+            if batches and (not segments or batches[-1].last >= segments[-1][0]):
+                _merge(held, batches.pop().calls())
+            else:
+                _, partition = segments.pop()
+                if group is None or await self._has_group(partition, values.digest(group)):
+                    batches += [batch for batch in await self._read(partition) if batch.first <= until]
+                    batches.sort(key=lambda batch: batch.last)
+            # They overlap, so a call must wait until none that is left can have a later one.
+            left = max(segments[-1][0] if segments else -1, batches[-1].last if batches else -1)
+            ready = sorted((call for call, found in held.items() if found.entry.at > left), reverse=True)
             yield [held.pop(call) for call in ready]
 
     async def find(self, namespace: str, call: str, at: int) -> FoundCall | None:
@@ -124,7 +147,9 @@ class Segments:
         for entry in await self._list(namespace):
             head = entry.head and _read_head(entry.head.value)
             if head and head.first <= at <= head.last:
-                _merge(held, await self._read(entry.partition))
+                for batch in await self._read(entry.partition):
+                    if batch.first <= at <= batch.last:
+                        _merge(held, batch.calls())
         return held.get(call)
 
     async def claim_undo(self, found: FoundCall, until: float) -> float | None:
@@ -209,15 +234,13 @@ class Segments:
     async def _has_group(self, partition: Partition, digest: str) -> bool:
         return await self._store.get(partition, [_GROUP + digest]) != [None]
 
-    async def _read(self, partition: Partition) -> list[FoundCall]:
+    async def _read(self, partition: Partition) -> list[_ReadBatch]:
         undone = await self._store.scan(partition, _UNDO)
         found = []
         for record in (await self._store.scan(partition, _BATCH)).values():
             batch = read_batch(record.value)
-            for stored in batch.entries:
-                for entry in stored.each_call():
-                    call = call_id(entry.at, batch.daemon)
-                    found.append(FoundCall(call, entry, partition, _UNDO + call in undone))
+            if times := [at for entry in batch.entries for at in entry.times()]:
+                found.append(_ReadBatch(batch, min(times), max(times), partition, undone))
         return found
 
     async def _erase(self, partition: Partition, is_erased: Callable[[CallEntry], bool]) -> bool:

@@ -6,9 +6,10 @@ import time
 from typing import Any
 
 from warmline.base.errors import Conflict
+from warmline.store import tags
 from warmline.store.base import CheckFailed, Commit, Leased
 from warmline.store.redis import scripts
-from warmline.store.redis.layout import LENGTH, VERSION, decode, encode
+from warmline.store.redis.layout import LENGTH, VERSION, decode, encode, join
 
 
 class Change:
@@ -17,6 +18,7 @@ class Change:
     def __init__(self, commit: Commit) -> None:
         self.partition = commit.partition
         self.notify = commit.notify
+        self.about = tuple(commit.about)
         self.drop = commit.drop
         self.fence = commit.fence
         self.claims = commit.claim
@@ -34,6 +36,7 @@ class Change:
                 "release": commit.release,
                 "drop": commit.drop,
                 "notify": commit.notify,
+                "tagged": commit.partition.kind in tags.FIELDS,
                 **({} if commit.drop else _contents(commit)),
             }
         )
@@ -58,7 +61,10 @@ class Change:
 
 
 def _contents(commit: Commit) -> dict[str, object]:
+    head = commit.head_to_tag
     return {
+        "tags": head is not None
+        and " ".join(join(*tag) for tag in tags.of_head(commit.partition.kind, head)),
         "stamp": repr(float(time.time() if commit.stamp is None else commit.stamp)),
         "restamp": commit.stamp is not None,
         "clear": commit.clear,

@@ -12,8 +12,9 @@ from zlib import crc32
 
 from warmline.store.base import Partition
 
-FORMAT = 2
-"""Format 1 has the same keys, and records that lack a tag or are arrays. They are read as they are."""
+FORMAT = 3
+"""Format 1 has records that lack a tag or are arrays, which are read as they are. Formats 1 and 2 do not
+index partitions by their tags: see `tagging.py`."""
 CLUSTER_SHARDS = 64
 """Enough to spread over a cluster's primaries, and few enough that a listing can ask them all."""
 
@@ -22,6 +23,7 @@ STAMP = b"s"
 VALUE = b"r"
 VERSION = b"v"
 LENGTH = b"n"
+TAGS = b"t"
 
 
 class Shard(NamedTuple):
@@ -56,6 +58,14 @@ class Shard(NamedTuple):
             return f"{self.stem}:listing:{join(kind)}"
         return f"{self.stem}:listing:{join(kind, namespace)}"
 
+    def tagged(self, kind: str, namespace: str) -> str:
+        """Sorted as text: a tag, a space, the stamp as a big-endian double, and the partition."""
+        return f"{self.stem}:tagged:{join(kind, namespace)}"
+
+    def all_tagged(self, kind: str) -> str:
+        """It exists once no partition of the kind is missing from `tagged`."""
+        return f"{self.stem}:all-tagged:{join(kind)}"
+
     def leases(self, kind: str) -> tuple[str, str]:
         """Leased partitions by the time at which each lease ends, and a hash of their fences."""
         return f"{self.stem}:leases:{join(kind)}", f"{self.stem}:fences:{join(kind)}"
@@ -78,8 +88,12 @@ def join(*names: str) -> str:
     return ":".join(quote(name, safe="", errors="surrogatepass") for name in names)
 
 
+def unjoin(joined: bytes) -> list[str]:
+    return [unquote(name, errors="surrogatepass") for name in joined.decode().split(":")]
+
+
 def split(member: bytes) -> Partition:
-    return Partition(*(unquote(name, errors="surrogatepass") for name in member.decode().split(":")))
+    return Partition(*unjoin(member))
 
 
 def encode(text: str) -> bytes:

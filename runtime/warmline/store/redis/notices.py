@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import uuid
+from collections.abc import Sequence
 from contextlib import closing, suppress
 
 from redis.exceptions import ResponseError
 
 from warmline.base.errors import Unavailable
 from warmline.store.base import Partition
-from warmline.store.redis.layout import join, split
+from warmline.store.redis.layout import join, unjoin
 from warmline.store.redis.nodes import Nodes
 from warmline.store.subscribers import Subscribers
 
@@ -28,8 +29,8 @@ class Notices:
         self._signature = uuid.uuid4().hex.encode() + b" "
         self.subscribers = Subscribers()
 
-    def message(self, partition: Partition) -> bytes:
-        return self._signature + join(*partition).encode()
+    def message(self, partition: Partition, about: Sequence[str]) -> bytes:
+        return self._signature + join(*partition, *about).encode()
 
     async def listen(self) -> None:
         """Runs until cancelled. What is published between two subscriptions is missed."""
@@ -52,4 +53,5 @@ class Notices:
     def _on_message(self, message: bytes) -> None:
         if not message.startswith(self._signature):
             with suppress(TypeError, ValueError):  # Anybody can publish anything.
-                self.subscribers.notify(split(message[len(self._signature) :]))
+                kind, namespace, name, *about = unjoin(message[len(self._signature) :])
+                self.subscribers.notify(Partition(kind, namespace, name), about)

@@ -4,14 +4,38 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Sequence
+from itertools import islice
+from math import inf
+from struct import Struct
+from typing import NamedTuple
 
 from warmline.store.base import Partition, PartitionEntry, Record
+from warmline.store.listing import read_cursor, write_cursor
 from warmline.store.redis import scripts
-from warmline.store.redis.layout import LENGTH, STAMP, VALUE, VERSION, Layout, decode, encode, split
+from warmline.store.redis.layout import (
+    LENGTH,
+    STAMP,
+    TAGS,
+    VALUE,
+    VERSION,
+    Layout,
+    decode,
+    encode,
+    join,
+    split,
+)
 from warmline.store.redis.nodes import Nodes, together
+from warmline.store.tags import Tag
 
 _LARGEST = 2**52
-_LISTING_ATTEMPTS = 3
+_STAMP = Struct(">d")
+
+
+class _Place(NamedTuple):
+    """In a listing, which goes from the greatest to the least."""
+
+    stamp: float
+    member: bytes
 
 
 async def get(nodes: Nodes, partition: Partition, keys: Sequence[str]) -> list[Record | None]:
@@ -48,39 +72,77 @@ async def length(nodes: Nodes, partition: Partition, log: str) -> int:
 
 
 async def partitions(
-    nodes: Nodes, kind: str, namespace: str | None, before: float | None, offset: int, limit: int
+    nodes: Nodes,
+    kind: str,
+    namespace: str | None,
+    tag: Tag | None,
+    before: float | None,
+    after: str | None,
+    limit: int,
 ) -> list[PartitionEntry]:
     layout = await nodes.layout()
-    listings = [shard.listing(kind, namespace) for shard in layout.shards]
-    for _ in range(_LISTING_ATTEMPTS):
-        page = await _page(nodes, listings, before, _bound(offset), _bound(limit))
-        found = await together(_entry(nodes, layout, partition) for partition in page)
-        entries = [entry for entry in found if entry and (before is None or entry.stamp < before)]
-        # Some were dropped or stamped between the two steps, and a short page would pass for the last.
-        if len(entries) == len(page):
+    bound = _Place(inf if before is None else float(before), b"")
+    if after is not None:
+        stamp, member = read_cursor(after)
+        bound = min(bound, _Place(stamp, member.encode()))
+    entries: list[PartitionEntry] = []
+    # Some may be dropped or changed between the two steps, and a short page would pass for the last.
+    while wanted := _bound(limit) - len(entries):
+        if tag is None:
+            shares = (
+                _listed(nodes, shard.listing(kind, namespace), bound, wanted) for shard in layout.shards
+            )
+        else:
+            assert namespace is not None
+            shares = (
+                _tagged(nodes, shard.tagged(kind, namespace), tag, bound, wanted) for shard in layout.shards
+            )
+        places = list(islice(heapq.merge(*await together(shares), reverse=True), wanted))
+        found = await together(_entry(nodes, layout, place, tag, before) for place in places)
+        entries += filter(None, found)
+        if len(places) < wanted:
             break
-    return sorted(entries, key=lambda entry: entry.stamp, reverse=True)
+        bound = places[-1]
+    return entries
 
 
-async def _page(
-    nodes: Nodes, listings: list[str], before: float | None, offset: int, limit: int
-) -> list[Partition]:
-    # Of several listings, any one may hold the whole page and all that precedes it.
-    skipped = offset if len(listings) == 1 else 0
-    latest = "+inf" if before is None else f"({float(before)!r}"
-    span = (latest, "-inf", "BYSCORE", "REV", "LIMIT", skipped, offset - skipped + limit, "WITHSCORES")
-    replies = await together(nodes.call("ZRANGE", listing, *span) for listing in listings)
-    stamped = (zip(map(float, reply[1::2]), reply[::2], strict=True) for reply in replies)
-    merged = list(heapq.merge(*stamped, reverse=True))
-    return [split(member) for _, member in merged[offset - skipped :][:limit]]
+async def _listed(nodes: Nodes, listing: str, bound: _Place, limit: int) -> list[_Place]:
+    """The places that follow the bound. Redis cannot start among equal scores, so it gives all of those."""
+    stamp = repr(bound.stamp)
+    spans: list[tuple[str | int, ...]] = [(f"({stamp}", "-inf", "BYSCORE", "REV", "LIMIT", 0, limit)]
+    if bound.member:
+        spans.insert(0, (stamp, stamp, "BYSCORE", "REV"))
+    places = []
+    for reply in await together(nodes.call("ZRANGE", listing, *span, "WITHSCORES") for span in spans):
+        places += [
+            _Place(float(score), member) for member, score in zip(reply[::2], reply[1::2], strict=True)
+        ]
+    return [place for place in places if place < bound]
 
 
-async def _entry(nodes: Nodes, layout: Layout, partition: Partition) -> PartitionEntry | None:
+async def _tagged(nodes: Nodes, index: str, tag: Tag, bound: _Place, limit: int) -> list[_Place]:
+    prefix = join(*tag).encode() + b" "
+    last = prefix + _STAMP.pack(max(0.0, bound.stamp)) + bound.member
+    reply = await nodes.call("ZRANGE", index, b"(" + last, b"[" + prefix, "BYLEX", "REV", "LIMIT", 0, limit)
+    rests = [entry.removeprefix(prefix) for entry in reply]
+    return [_Place(_STAMP.unpack_from(rest)[0], rest[_STAMP.size :]) for rest in rests]
+
+
+async def _entry(
+    nodes: Nodes, layout: Layout, place: _Place, tag: Tag | None, before: float | None
+) -> PartitionEntry | None:
+    """None if it has since been dropped or lost the tag, or been stamped out of what was asked for."""
+    partition = split(place.member)
     data = layout.shard(partition).data(partition)
-    stamp, value, version = await nodes.call("HMGET", data, STAMP, VALUE + b"head", VERSION + b"head")
-    if stamp is None:
+    stamp, tags, head, version = await nodes.call(
+        "HMGET", data, STAMP, TAGS, VALUE + b"head", VERSION + b"head"
+    )
+    if stamp is None or (tag and join(*tag).encode() not in (tags or b"").split()):
         return None
-    return PartitionEntry(partition, float(stamp), _record(value, version))
+    if before is not None and float(stamp) >= before:
+        return None
+    cursor = write_cursor(place.stamp, place.member.decode())
+    return PartitionEntry(partition, place.stamp, _record(head, version), cursor)
 
 
 def _record(value: bytes, version: bytes | None) -> Record | None:

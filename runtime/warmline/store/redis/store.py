@@ -16,7 +16,9 @@ from warmline.store.redis.leases import Leases
 from warmline.store.redis.link import tls_context
 from warmline.store.redis.nodes import Nodes
 from warmline.store.redis.notices import Notices
+from warmline.store.redis.tagging import Tagging
 from warmline.store.redis.writer import RedisWriter
+from warmline.store.tags import Tag
 
 T = TypeVar("T")
 
@@ -39,6 +41,7 @@ class RedisStore:
         self._notices = Notices(nodes)
         self._durability = Durability(nodes)
         self._writer = RedisWriter(nodes, self._leases, self._notices)
+        self._tagging = Tagging(nodes, self._writer)
         self._background = Tasks()
         self._closing: asyncio.Task[None] | None = None
 
@@ -87,11 +90,14 @@ class RedisStore:
         kind: str,
         namespace: str | None = None,
         *,
+        tag: Tag | None = None,
         before: float | None = None,
-        offset: int = 0,
+        after: str | None = None,
         limit: int,
     ) -> list[PartitionEntry]:
-        return await self._query(queries.partitions, kind, namespace, before, offset, limit)
+        if tag:
+            await self._query(lambda _, kind: self._tagging.complete(kind), kind)
+        return await self._query(queries.partitions, kind, namespace, tag, before, after, limit)
 
     async def kinds(self) -> list[str]:
         return await inventory.kinds(self._nodes)
@@ -109,6 +115,9 @@ class RedisStore:
 
     def subscribe(self, listener: Callable[[Partition], None]) -> Callable[[], None]:
         return self._notices.subscribers.add(listener)
+
+    def follow(self, partition: Partition, listener: Callable[[Sequence[str]], None]) -> Callable[[], None]:
+        return self._notices.subscribers.follow(partition, listener)
 
     async def purge(self) -> None:
         """Redis frees what is dropped by itself. Its files keep a trace until it next rewrites them."""

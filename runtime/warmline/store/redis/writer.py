@@ -131,7 +131,7 @@ class RedisWriter:
             self._track_lease(job, outcome, sent)
             job.ended.set_result(None)
             if isinstance(outcome, int) and job.change.notify:
-                self._notices.subscribers.notify(job.change.partition)
+                self._notices.subscribers.notify(job.change.partition, job.change.about)
             if isinstance(outcome, int) and job.change.durable and reply.unconfirmed:
                 waiting.append((job, outcome))
             else:
@@ -203,15 +203,16 @@ class RedisWriter:
         keys = (
             *(shard.data(partition), shard.order(partition)),
             *(shard.listing(kind), shard.listing(kind, namespace), *shard.leases(kind)),
-            *(shard.counter(), shard.receipts(self._id), shard.replicated()),
+            *(shard.counter(), shard.receipts(self._id), shard.replicated(), shard.tagged(kind, namespace)),
         )
+        about = [name for change in batch for name in change.about]
         waits = self._nodes.url.wait_for_replica and any(change.durable for change in batch)
         verdicts, unconfirmed = await self._nodes.run(
             scripts.COMMIT if batch[0].grows else scripts.SHRINK,
             keys,
             *(lane, serial, _KEEP_RECEIPTS),
             *(join(*partition), self._leases.term, self._leases.fence(partition)),
-            *(self._notices.channel, self._notices.message(partition)),
+            *(self._notices.channel, self._notices.message(partition, about)),
             replicas.GRACE if waits else 0,
             *(change.packed for change in batch),
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from sqlite3 import Connection
 
+from warmline.store import tags
 from warmline.store.base import CheckFailed, Commit, Leased, Partition
 from warmline.store.sqlite import names, slots
 from warmline.store.sqlite.names import encode
@@ -39,6 +40,9 @@ def apply(db: Connection, commit: Commit, number: int, opened_at: int) -> None:
     if commit.clear:
         _clear(db, owner)
     _write(db, commit, owner, number)
+    head = commit.head_to_tag
+    if head is not None:
+        set_tags(db, commit.partition, owner, head)
 
 
 def add_partition(db: Connection, partition: Partition, stamp: float | None, fence: int | None) -> int:
@@ -70,6 +74,16 @@ def put(db: Connection, partition: Partition, owner: int, key: str, value: bytes
 
 def append(db: Connection, owner: int, log: str, value: bytes) -> None:
     db.execute(_APPEND, (owner, encode(log), *slots.write(db, value)))
+
+
+def set_tags(db: Connection, partition: Partition, owner: int, head: bytes) -> None:
+    kind, namespace, _ = partition
+    new = {names.of_tag(kind, namespace, tag) for tag in tags.of_head(kind, head)}
+    old = {tag for (tag,) in db.execute("SELECT tag FROM tags WHERE owner = ?", (owner,))}
+    for tag in old - new:
+        db.execute("DELETE FROM tags WHERE owner = ? AND tag = ?", (owner, tag))
+    for tag in new - old:
+        db.execute("INSERT INTO tags SELECT id, ?, stamp FROM partitions WHERE id = ?", (tag, owner))
 
 
 def _fence_after(commit: Commit, number: int, fence: int | None) -> int | None:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import json
 from hashlib import blake2b
 
 from warmline.store.base import Partition
+from warmline.store.tags import Tag
 
 WHERE_PARTITION = "kind = ? AND namespace_digest = ? AND name_digest = ?"
 """Its parameters are those of `of_partition`."""
 
 # Both are a part of the format. No caller's text is in these keys.
 _PLAIN_KEYS = ("", "head")
-_PLAIN_GROUPS = ("assembly/",)
+_PLAIN_GROUPS = ("assembly/", "question/", "question-by/")
 
 
 def encode(text: str) -> bytes:
@@ -29,6 +31,10 @@ def digest(text: str) -> bytes:
 
 def of_partition(partition: Partition) -> tuple[bytes, bytes, bytes]:
     return encode(partition.kind), digest(partition.namespace), digest(partition.name)
+
+
+def of_tag(kind: str, namespace: str, tag: Tag) -> bytes:
+    return digest(json.dumps([kind, namespace, *tag]))
 
 
 def has_plain_keys(partition: Partition, prefix: str) -> bool:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain
 from sqlite3 import Connection
 
 from warmline.store.base import Partition, PartitionEntry, PartitionSummary, Record
+from warmline.store.listing import bad_cursor, read_cursor, write_cursor
 from warmline.store.sqlite import names, slots
 from warmline.store.sqlite.names import WHERE_PARTITION, decode, encode
+from warmline.store.tags import Tag
 
 _LARGEST = 2**63 - 1
 _HIGHEST = b"\xff" * 17
@@ -77,23 +80,57 @@ def length(db: Connection, partition: Partition, log: str) -> int:
 
 
 def partitions(
-    db: Connection, kind: str, namespace: str | None, before: float | None, offset: int, limit: int
+    db: Connection,
+    kind: str,
+    namespace: str | None,
+    tag: Tag | None,
+    before: float | None,
+    after: str | None,
+    limit: int,
 ) -> list[PartitionEntry]:
-    filters: dict[str, bytes | float] = {"kind = ?": encode(kind)}
-    if namespace is not None:
-        filters["namespace_digest = ?"] = names.digest(namespace)
+    filters: dict[str, Sequence[bytes | float]] = {}
+    if tag is None:
+        source = "partitions"
+        stamp = "stamp"
+        number = "id"
+        filters["kind = ?"] = [encode(kind)]
+        if namespace is not None:
+            filters["namespace_digest = ?"] = [names.digest(namespace)]
+    else:
+        assert namespace is not None
+        source = "tags CROSS JOIN partitions ON id = tags.owner"
+        stamp = "tags.stamp"
+        number = "tags.owner"
+        filters["tag = ?"] = [names.of_tag(kind, namespace, tag)]
+    # One bound only, since SQLite would search by either of two and test the rows against the other.
+    bounds = []
     if before is not None:
-        filters["stamp < ?"] = before
+        bounds.append((before, 0))
+    if after is not None:
+        bounds.append(_read_cursor(after))
+    if bounds:
+        filters[f"({stamp}, {number}) < (?, ?)"] = min(bounds)
     rows = db.execute(
-        f"SELECT {_LABEL}, stamp, {_VALUE}, version FROM partitions "
-        f"LEFT JOIN records ON owner = id AND lookup = ? WHERE {' AND '.join(filters)} "
-        "ORDER BY stamp DESC, id DESC LIMIT ? OFFSET ?",
-        (b"head", *filters.values(), _bound(limit), _bound(offset)),
+        f"SELECT {_LABEL}, {stamp}, id, {_VALUE}, version FROM {source} "
+        f"LEFT JOIN records ON records.owner = id AND lookup = ? WHERE {' AND '.join(filters)} "
+        f"ORDER BY {stamp} DESC, {number} DESC LIMIT ?",
+        (b"head", *chain(*filters.values()), _bound(limit)),
     )
-    return [
-        PartitionEntry(_partition(kind, label, split), stamp, Record(head, version) if version else None)
-        for label, split, stamp, head, version in rows
-    ]
+    return [_entry(kind, *row) for row in rows]
+
+
+def _entry(
+    kind: str, label: bytes, split: int, stamp: float, number: int, head: bytes, version: int | None
+) -> PartitionEntry:
+    record = Record(head, version) if version else None
+    return PartitionEntry(_partition(kind, label, split), stamp, record, write_cursor(stamp, str(number)))
+
+
+def _read_cursor(cursor: str) -> tuple[float, int]:
+    stamp, number = read_cursor(cursor)
+    if not number.isdigit() or len(number) > 18:
+        raise bad_cursor()
+    return stamp, int(number)
 
 
 def kinds(db: Connection) -> list[str]:

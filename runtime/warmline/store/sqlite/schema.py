@@ -1,4 +1,4 @@
-"""The tables, and the migrations that lead to them. Today's tables are those of format 3."""
+"""The tables, and the migrations that lead to them. Today's tables are those of formats 3 and 4."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ from collections.abc import Callable
 from sqlite3 import Connection
 from typing import NamedTuple
 
+from warmline.store import tags
 from warmline.store.base import Partition
-from warmline.store.sqlite import changes
-from warmline.store.sqlite.names import decode
+from warmline.store.sqlite import changes, slots
+from warmline.store.sqlite.names import decode, encode
 
 APPLICATION_ID = int.from_bytes(b"Warm")
 PAGE_BYTES = 4096
@@ -137,6 +138,24 @@ CREATE TRIGGER entry_deleted AFTER DELETE ON entries BEGIN
 END;
 """
 
+_FORMAT_4 = """
+-- `tag` is a digest: see names.py. `stamp` is the partition's, so that one index gives a listing.
+CREATE TABLE tags (
+    owner INTEGER NOT NULL,
+    tag BLOB NOT NULL,
+    stamp REAL NOT NULL,
+    PRIMARY KEY (owner, tag)
+) WITHOUT ROWID;
+CREATE INDEX tags_by_stamp ON tags (tag, stamp, owner);
+
+CREATE TRIGGER partition_stamped AFTER UPDATE OF stamp ON partitions BEGIN
+    UPDATE tags SET stamp = NEW.stamp WHERE owner = NEW.id;
+END;
+CREATE TRIGGER tagged_partition_deleted AFTER DELETE ON partitions BEGIN
+    DELETE FROM tags WHERE owner = OLD.id;
+END;
+"""
+
 
 class Migration(NamedTuple):
     script: str
@@ -160,8 +179,37 @@ def _move_into_slots(db: Connection) -> None:
         db.execute(f"DROP TABLE {table}")
 
 
+def _index_for_listings(db: Connection) -> None:
+    """Tag the partitions, and make the keys of questions plain."""
+    for kind in tags.FIELDS:
+        rows = db.execute(
+            f"SELECT id, substr({slots.select('label')}, 1, namespace_length), {slots.select('value')} "
+            "FROM partitions JOIN records ON owner = id AND lookup = ? WHERE kind = ?",
+            (b"head", encode(kind)),
+        )
+        for owner, namespace, head in rows:
+            changes.set_tags(db, Partition(kind, decode(namespace or b""), ""), owner, head)
+    hidden = db.execute(
+        f"SELECT owner, lookup, key_slot, key_length, {slots.select('key')} FROM records "
+        "WHERE owner IN (SELECT id FROM partitions WHERE kind = ?) AND key_length "
+        "AND lookup >= ? AND lookup < ?",
+        (b"questions", b"question/", b"question0"),
+    ).fetchall()
+    for owner, lookup, slot, length, key in hidden:
+        db.execute(
+            "UPDATE records SET lookup = ?, key_slot = NULL, key_length = 0 WHERE owner = ? AND lookup = ?",
+            (key, owner, lookup),
+        )
+        db.execute("INSERT INTO released VALUES (?, ?)", (slot, length))
+
+
 # Append only: the Nth turns format N-1 into format N, and a released one is never edited.
-MIGRATIONS = [Migration(_FORMAT_1), Migration(_FORMAT_2), Migration(_FORMAT_3, _move_into_slots)]
+MIGRATIONS = [
+    Migration(_FORMAT_1),
+    Migration(_FORMAT_2),
+    Migration(_FORMAT_3, _move_into_slots),
+    Migration(_FORMAT_4, _index_for_listings),
+]
 
 
 def migrate(db: Connection) -> None:

@@ -17,6 +17,7 @@ from warmline.store.sqlite import queries
 from warmline.store.sqlite.database import Database
 from warmline.store.sqlite.writer import Job, SqliteWriter
 from warmline.store.subscribers import Subscribers
+from warmline.store.tags import Tag
 
 T = TypeVar("T")
 
@@ -101,11 +102,12 @@ class SqliteStore:
         kind: str,
         namespace: str | None = None,
         *,
+        tag: Tag | None = None,
         before: float | None = None,
-        offset: int = 0,
+        after: str | None = None,
         limit: int,
     ) -> list[PartitionEntry]:
-        return await self._query(queries.partitions, kind, namespace, before, offset, limit)
+        return await self._query(queries.partitions, kind, namespace, tag, before, after, limit)
 
     async def kinds(self) -> list[str]:
         if self._closing:
@@ -126,6 +128,9 @@ class SqliteStore:
 
     def subscribe(self, listener: Callable[[Partition], None]) -> Callable[[], None]:
         return self._subscribers.add(listener)
+
+    def follow(self, partition: Partition, listener: Callable[[Sequence[str]], None]) -> Callable[[], None]:
+        return self._subscribers.follow(partition, listener)
 
     async def purge(self) -> None:
         """The cost follows what was deleted. It works in slices, between which commits run."""
@@ -191,7 +196,7 @@ class SqliteStore:
         elif commit.claim:
             self._fences[commit.partition] = job.outcome
         if commit.notify:
-            self._subscribers.notify(commit.partition)
+            self._subscribers.notify(commit.partition, commit.about)
 
     async def _query(self, query: Callable[..., T], scope: Partition | str, *args: Any) -> T:
         if job := self._latest.get(scope):
@@ -210,6 +215,7 @@ def _snapshot(commit: Commit) -> Commit:
         puts=dict(commit.puts),
         appends={log: tuple(values) for log, values in commit.appends.items()},
         deletes=tuple(commit.deletes),
+        about=tuple(commit.about),
         versions=dict(commit.versions),
         lengths=dict(commit.lengths),
     )

@@ -1,6 +1,6 @@
 -- Apply commits to one partition, in order, each wholly or not at all.
 -- Gives their outcomes, and whether a replica has yet to confirm them.
-local data, order, by_kind, by_namespace, leases, fences, counter, receipts, replicated = unpack(KEYS)
+local data, order, by_kind, by_namespace, leases, fences, counter, receipts, replicated, by_tag = unpack(KEYS)
 local lane, serial, keep_receipts, member, lease, own_fence, channel, notice, grace = unpack(ARGV, 1, 9)
 local FIRST_COMMIT = 10
 local call = redis.call
@@ -100,15 +100,32 @@ local function write(commit, version)
   end
 end
 
+local function tag_entries()
+  local tags, stamp = unpack(call('HMGET', data, 't', 's'))
+  local entries = {}
+  for tag in string.gmatch(tags or '', '[^ ]+') do
+    entries[#entries + 1] = tag .. ' ' .. struct.pack('>d', tonumber(stamp)) .. member
+  end
+  return entries
+end
+
 local function apply(commit)
   number = number + 1
   local version = digits(number)
+  local retag = commit.tagged and (commit.drop or commit.restamp or commit.tags)
+  if retag then
+    for _, entry in ipairs(tag_entries()) do call('ZREM', by_tag, entry) end
+  end
   if commit.drop then
     drop()
   else
     update_stamp(commit)
     update_lease(commit, version)
     write(commit, version)
+    if commit.tags then call('HSET', data, 't', commit.tags) end
+    if retag then
+      for _, entry in ipairs(tag_entries()) do call('ZADD', by_tag, '0', entry) end
+    end
   end
   return {'applied', version}
 end
