@@ -32,7 +32,7 @@ def too_many_clients() -> Overloaded:
     )
 
 
-class Refusal(asyncio.Protocol):
+class _RefusedConnection(asyncio.Protocol):
     """Answers the first bytes of a connection, and reads on so that no reset overtakes the answer."""
 
     def __init__(self, answer: Callable[[bytes], bytes]) -> None:
@@ -116,7 +116,7 @@ class Acceptor:
             await self._loop.connect_accepted_socket(self._serve, connection, ssl=self._tls)
 
     async def _refuse(self, connection: socket.socket) -> None:
-        refusal = Refusal(self._refusal)
+        refusal = _RefusedConnection(self._refusal)
         try:
             with suppress(OSError):  # That includes the timeout.
                 async with asyncio.timeout(_REFUSAL_SECONDS):

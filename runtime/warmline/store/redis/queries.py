@@ -31,7 +31,7 @@ _LARGEST = 2**52
 _STAMP = Struct(">d")
 
 
-class _Place(NamedTuple):
+class _Rank(NamedTuple):
     """In a listing, which goes from the greatest to the least."""
 
     stamp: float
@@ -81,10 +81,10 @@ async def partitions(
     limit: int,
 ) -> list[PartitionEntry]:
     layout = await nodes.layout()
-    bound = _Place(inf if before is None else float(before), b"")
+    bound = _Rank(inf if before is None else float(before), b"")
     if after is not None:
         stamp, member = read_cursor(after)
-        bound = min(bound, _Place(stamp, member.encode()))
+        bound = min(bound, _Rank(stamp, member.encode()))
     entries: list[PartitionEntry] = []
     # Some may be dropped or changed between the two steps, and a short page would pass for the last.
     while wanted := _bound(limit) - len(entries):
@@ -106,7 +106,7 @@ async def partitions(
     return entries
 
 
-async def _listed(nodes: Nodes, listing: str, bound: _Place, limit: int) -> list[_Place]:
+async def _listed(nodes: Nodes, listing: str, bound: _Rank, limit: int) -> list[_Rank]:
     """The places that follow the bound. Redis cannot start among equal scores, so it gives all of those."""
     stamp = repr(bound.stamp)
     spans: list[tuple[str | int, ...]] = [(f"({stamp}", "-inf", "BYSCORE", "REV", "LIMIT", 0, limit)]
@@ -114,22 +114,20 @@ async def _listed(nodes: Nodes, listing: str, bound: _Place, limit: int) -> list
         spans.insert(0, (stamp, stamp, "BYSCORE", "REV"))
     places = []
     for reply in await together(nodes.call("ZRANGE", listing, *span, "WITHSCORES") for span in spans):
-        places += [
-            _Place(float(score), member) for member, score in zip(reply[::2], reply[1::2], strict=True)
-        ]
+        places += [_Rank(float(score), member) for member, score in zip(reply[::2], reply[1::2], strict=True)]
     return [place for place in places if place < bound]
 
 
-async def _tagged(nodes: Nodes, index: str, tag: Tag, bound: _Place, limit: int) -> list[_Place]:
+async def _tagged(nodes: Nodes, index: str, tag: Tag, bound: _Rank, limit: int) -> list[_Rank]:
     prefix = join(*tag).encode() + b" "
     last = prefix + _STAMP.pack(max(0.0, bound.stamp)) + bound.member
     reply = await nodes.call("ZRANGE", index, b"(" + last, b"[" + prefix, "BYLEX", "REV", "LIMIT", 0, limit)
     rests = [entry.removeprefix(prefix) for entry in reply]
-    return [_Place(_STAMP.unpack_from(rest)[0], rest[_STAMP.size :]) for rest in rests]
+    return [_Rank(_STAMP.unpack_from(rest)[0], rest[_STAMP.size :]) for rest in rests]
 
 
 async def _entry(
-    nodes: Nodes, layout: Layout, place: _Place, tag: Tag | None, before: float | None
+    nodes: Nodes, layout: Layout, place: _Rank, tag: Tag | None, before: float | None
 ) -> PartitionEntry | None:
     """None if it has since been dropped or lost the tag, or been stamped out of what was asked for."""
     partition = split(place.member)
