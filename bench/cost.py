@@ -27,7 +27,7 @@ HELLO = {"role": "user", "content": "Hello there."}
 READ = {"steps": {"a": {"tool": "shop__big", "args": {"size": 1}}}}
 FAIL = {"steps": {"a": {"tool": "shop__fail"}}}
 ASK = {"steps": {"a": {"tool": "asks__big", "args": {"size": 1}}}}
-WRITE = {"effect": "write", "undo": {"tool": "big", "args": {"size": 1}}}
+WRITE = {"effect": "write", "undo": {"tool": "writes__big", "args": {"size": 1}}}
 
 
 class Subject:
