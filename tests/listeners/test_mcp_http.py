@@ -230,7 +230,7 @@ def test_wrong_verb_type_or_server_is_refused(client):
     assert client(path="/mcp/nobody").ask("ping").status == 404
 
 
-def test_log_messages_go_only_to_the_administrator_who_called_and_asked(client):
+def test_log_messages_go_only_to_the_administrator_who_called(client):
     def logged(who, level):
         if level:
             who.ask("logging/setLevel", level=level).read()
@@ -239,7 +239,7 @@ def test_log_messages_go_only_to_the_administrator_who_called_and_asked(client):
     bystander = client(OTHER_ADMIN).begin()
     bystander.ask("logging/setLevel", level="debug").read()
     stream = bystander.stream()
-    assert [logged(client().begin(), level) for level in ("info", "error", None)] == [3, 0, 0]
+    assert [logged(client().begin(), level) for level in ("info", "error", None)] == [3, 0, 3]
     assert logged(client(TENANT).begin(), "debug") == 0
     bystander.response(bystander.http("DELETE"))
     assert list(stream) == []

@@ -43,6 +43,7 @@ class Web(Listener):
             {"name": "read", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}},
         ]
         self.sessions, self.tricks, self.pushes = {}, deque(), Queue()
+        self.hints = {}
         self.on_get = self.on_post = self.on_stranger = None
         super().__init__(Exchange, tls)
         self.config = {"url": f"{self.origin}/mcp"}
@@ -142,7 +143,7 @@ class Exchange(BaseHTTPRequestHandler):
         elif method == "subscriptions/listen":
             self.push()
         elif method != "tools/call":
-            self.reply({"tools": web.tools} if method == "tools/list" else {})
+            self.reply({"tools": web.tools} | web.hints if method == "tools/list" else {})
         elif web.tricks:
             web.tricks.popleft()(self)
         else:

@@ -19,6 +19,7 @@ from warmline.base.values import Json, Object
 from warmline.config.settings import Server
 from warmline.dispatch.call import Call
 from warmline.dispatch.tool import RegisteredTool
+from warmline.mcp.meta import bearing_on_result
 from warmline.store import listing
 from warmline.store.base import Commit, Partition, PartitionEntry, Store, StoredRecord
 from warmline.upstream.sending import Answered
@@ -36,6 +37,7 @@ class StoredTools(StoredRecord, tag="tools"):
     capabilities: Object | None = None
     lists: dict[str, Object] = msgspec.field(default_factory=dict)
     """The last result of each of its other lists, by method, if it ends when it is idle."""
+    instructions: str = ""
 
 
 class Archive:
@@ -110,5 +112,7 @@ def _place(tool: RegisteredTool, call: Call) -> Partition:
         caller.append(call.session)
         if call.caller.owner is not None:
             caller.append(call.caller.owner)
+    if call.meta and (meta := bearing_on_result(call.meta)):
+        caller.append(meta)
     name = values.digest([tool.full_name, tool.policy.cache_version, schemas, call.args, *caller])
     return Partition(RESULTS, call.caller.namespace, name)

@@ -19,6 +19,7 @@ from warmline.dispatch.questions import QuestionRecord
 from warmline.dispatch.tool import RegisteredTool
 from warmline.mcp import protocol, results
 from warmline.mcp.input import InputSource
+from warmline.mcp.logs import LogListener
 from warmline.store.base import Partition
 from warmline.upstream.sending import Answered, LateReply, NeedsInput, NotSent, Sent, Unknown
 
@@ -84,6 +85,9 @@ class Call(Struct, frozen=True):
     """The question that it waited for, if that was declined. Equal calls that share one are all declined."""
     via: str = "socket"
     """The door that it came through, for the call log."""
+    meta: Object | None = None
+    """What an MCP client put in `_meta` for the server."""
+    log: LogListener | None = None
 
 
 @dataclass(slots=True)

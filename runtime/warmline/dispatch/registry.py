@@ -27,6 +27,8 @@ from warmline.upstream.carriers import SharedSettings
 from warmline.upstream.sending import Backend
 
 OWN_SERVER = "warmline"
+PATIENCE = 6.0
+"""Seconds that a listing waits for a slow server. Clients give up on the whole list after 10."""
 
 
 class Registry:
@@ -223,6 +225,8 @@ class Registry:
         if last := self._tools.get(name):  # Its stored results are served even if its server is down.
             access.check_offered(caller, last.full_name, last.name)
         for source in [source for source in self.sources.values() if may_belong(name, source.name)]:
+            if name not in self._tools or not source.is_current:
+                source.refresh_if_stale()
             await source.reach(caller, patient=patient)
         if name in self._tools:
             return _granted(self._tools[name], caller)
@@ -239,10 +243,42 @@ class Registry:
             hint += f" If the server '{server[:200]}' is new in the config, run `warmline reload`."
         raise UnknownTool(f"There is no tool '{name[:200]}'.{hint}")
 
-    async def tools(self, caller: Caller) -> list[RegisteredTool]:
-        """The tools that the caller may use, as last listed. Waits for a server with no list yet."""
-        unlisted = [source for source in self.sources.values() if not source.is_current]
-        await asyncio.gather(*(source.described(caller) for source in unlisted))
+    def sources_of(self, only: str | None) -> list[UpstreamServer]:
+        """That server, or all."""
+        return [source for name, source in self.sources.items() if only in (None, name)]
+
+    async def described(self, caller: Caller, only: str | None = None) -> None:
+        """Wait for servers to have a list of tools to show, even if only the last daemon's."""
+        await self._wait_for_lists(only, lambda source: source.described(caller))
+
+    async def settled(self, caller: Caller, only: str | None = None) -> None:
+        """Wait for servers' first attempts to connect."""
+        await self._wait_for_lists(only, lambda source: source.settled(caller))
+
+    async def _wait_for_lists(
+        self, only: str | None, wait: Callable[[UpstreamServer], Coroutine[Any, Any, None]]
+    ) -> None:
+        """A server holds up the others for `PATIENCE`, and only once. It is announced when it comes."""
+        waits = {
+            source: asyncio.create_task(wait(source))
+            for source in self.sources_of(only)
+            if not source.is_current and (only is not None or not source.is_overdue)
+        }
+        if not waits:
+            return
+        try:
+            await asyncio.wait(waits.values(), timeout=PATIENCE if only is None else None)
+            for source, task in waits.items():
+                source.is_overdue = not task.done()
+        finally:
+            for task in waits.values():
+                task.cancel()
+
+    async def tools(self, caller: Caller, only: str | None = None) -> list[RegisteredTool]:
+        """The tools that the caller may use. With `only`, no other server is waited for."""
+        for source in self.sources_of(only):
+            source.refresh_if_stale()
+        await self.described(caller, only)
         listed = (tool for source in self.sources.values() for tool in source.tools.values())
         return [tool for tool in (*listed, *self.own) if is_offered(tool, caller)]
 

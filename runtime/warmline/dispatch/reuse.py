@@ -25,6 +25,7 @@ from warmline.dispatch.send import Sender, timed_out
 from warmline.dispatch.settle import Settler
 from warmline.dispatch.tool import RegisteredTool
 from warmline.mcp.input import InputSource, not_given
+from warmline.mcp.meta import bearing_on_result
 from warmline.upstream.deadlines import Deadlines
 from warmline.upstream.sending import Answered, Backend, NeedsInput, Unknown
 
@@ -90,6 +91,8 @@ ResultMemo: TypeAlias = Memo[Answered, SharedCall]
 def key_of(call: Call, tool: RegisteredTool) -> Hashable:
     """What equal calls of one tool have in common."""
     args = values.canonical(call.args)
+    if call.meta and (meta := bearing_on_result(call.meta)):
+        args += values.canonical(meta)
     if len(args) >= _LONG_KEY:
         args = blake2b(args).digest()
     workspace = call.caller.workspace if tool.policy.per_workspace else None

@@ -23,6 +23,7 @@ from warmline.dispatch.call import Call, in_doubt, new_key, still_in_doubt
 from warmline.dispatch.tool import RegisteredTool
 from warmline.mcp import protocol
 from warmline.mcp.input import InputSource, not_given
+from warmline.mcp.logs import LogListener
 from warmline.upstream.input import ask_caller
 from warmline.upstream.retry import Down, pause_after
 from warmline.upstream.sending import Answered, Backend, BackendRequest, NeedsInput, NotSent, Sent, Unknown
@@ -66,6 +67,8 @@ class Sender:
         params: Object = {"name": tool.own_name, "arguments": call.args}
         if traits.writes:
             params["_meta"] = {protocol.KEY: call.upstream_key or new_key()}
+        if call.meta:
+            params["_meta"] = call.meta | params.get("_meta", {})
         if policy.sees_caller:
             caller = {"namespace": call.caller.namespace, "session": call.session}
             if call.caller.owner is not None:
@@ -85,6 +88,7 @@ class Sender:
             writes=traits.writes,
             progress=call.progress,
             input=call.input,
+            log=call.log,
         )
         record = None
         if call.recorder and traits.writes:
@@ -235,10 +239,23 @@ async def ask(
     caller: Caller,
     session: str | None,
     source: InputSource | None = None,
+    progress: Callable[[Object], None] | None = None,
+    log: LogListener | None = None,
 ) -> Object:
     """Send a request that is not a tool call, retried as a read is. Raises a server's error as it came."""
     deadline = asyncio.get_running_loop().time() + _ASK_TIMEOUT
-    request = BackendRequest(method, params, method, caller, session, _ASK_TIMEOUT, deadline, input=source)
+    request = BackendRequest(
+        method,
+        params,
+        method,
+        caller,
+        session,
+        _ASK_TIMEOUT,
+        deadline,
+        input=source,
+        progress=progress,
+        log=log,
+    )
     sent = await Sender(backend, request, Retry(), repeatable=True).run()
     if isinstance(sent.error, Cancelled):
         raise asyncio.CancelledError

@@ -84,11 +84,18 @@ class UpstreamServer:
         self.warnings: list[str] = []
         self.notes: list[str] = []
         """Why some of its operations are not tools."""
+        self.instructions = ""
+        self.is_overdue = False
+        """A listing has given up waiting for its tools, and they have not come since."""
         self.listed = False
         self.relisting: asyncio.Task[None] | None = None
         """Set while `tools` is known to be out of date."""
         self._catalog: ToolCatalog | None = catalog
         self._changed_on: Connection | None = None
+        self._stale_on: Connection | None = None
+        """Set once the list that came on it is past its `ttlMs`."""
+        self._expired = False
+        self._expiry: asyncio.TimerHandle | None = None
         self._false_alarms = 0
         self._pause: asyncio.TimerHandle | None = None
         self._archive = archive
@@ -99,7 +106,7 @@ class UpstreamServer:
     @property
     def is_current(self) -> bool:
         """Whether calls may go by `tools`. A list from an earlier run may have an effect that has changed."""
-        return self.listed and not self.relisting
+        return self.listed and not self.relisting and not self._expired
 
     @property
     def _is_lazy(self) -> bool:
@@ -119,6 +126,7 @@ class UpstreamServer:
     async def _load_stored_tools(self) -> bool:
         stored = await self._archive.listing(self.name, self.server)
         if stored and not self.listed:
+            self.instructions = stored.instructions
             self._adopt(stored.tools)
         if not self._is_lazy or self.listed:
             return stored is not None
@@ -201,6 +209,8 @@ class UpstreamServer:
             await asyncio.wait([self.relisting])
         if self._pause:
             self._pause.cancel()
+        if self._expiry:
+            self._expiry.cancel()
 
     def adjust(self, server: Server) -> bool:
         """Take on new settings if the connections can stay open under them."""
@@ -270,6 +280,29 @@ class UpstreamServer:
         elif self._catalog:
             self._catalog.announce(self.name, method, params)
 
+    def refresh_if_stale(self) -> None:
+        """List the tools again if their `ttlMs` has passed. This launches nothing."""
+        connection = self._stale_on
+        self._expired = False
+        if connection and connection.usable and not self.relisting:
+            self.on_event(connection, "notifications/tools/list_changed", {})
+
+    def _note_lifetime(self, connection: Connection) -> None:
+        """0 is what the SDKs send unless told otherwise, so no call waits for a new list over that."""
+        seconds = connection.client.fresh_for.get("tools/list")
+        if self._expiry:
+            self._expiry.cancel()
+        self._stale_on = None
+        self._expired = False
+        if seconds is not None and seconds > 0:
+            self._expiry = asyncio.get_running_loop().call_later(seconds, self._expire, connection)
+        elif seconds is not None and "tools" not in connection.client.changing_lists():
+            self._stale_on = connection
+
+    def _expire(self, connection: Connection) -> None:
+        self._stale_on = connection
+        self._expired = True
+
     def _start_relisting(self) -> None:
         connection = self._changed_on
         self._changed_on = None
@@ -311,6 +344,9 @@ class UpstreamServer:
         if self.workspaces:
             definitions = self.workspaces.with_others_tools(connection, definitions)
         self.notes = connection.notes
+        self.instructions = connection.client.instructions
+        self.is_overdue = False
+        self._note_lifetime(connection)
         self.listed = True
         self._adopt(definitions)
         self.capabilities = connection.client.capabilities
@@ -323,7 +359,9 @@ class UpstreamServer:
 
     def _store_listing(self, definitions: list[Object]) -> None:
         if self._catalog:
-            listing = StoredTools(identity_of(self.server), definitions, self.capabilities, self._lists)
+            listing = StoredTools(
+                identity_of(self.server), definitions, self.capabilities, self._lists, self.instructions
+            )
             self._archiving.spawn(self._archive.keep_listing(self.name, listing))
 
     def _can_mirror(self, definition: Object) -> bool:

@@ -8,14 +8,17 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from warmline.base import values
-from warmline.base.backoff import backoff
-from warmline.base.errors import TooLarge, Unavailable, WarmlineError
+from warmline.base.errors import Overloaded, TooLarge, Unavailable, WarmlineError
 from warmline.base.values import Json, Object
 from warmline.base.version import __version__
 from warmline.mcp import input, protocol
+from warmline.mcp.results import meta_of
+from warmline.mcp.subscription import ListenRequest
 from warmline.rpc.peer import Handler, Id, Lost, Peer, RemoteError, UnreadableReply, as_numbered
 
 MAX_PAGES = 1000
+MAX_WATCHED = 10_000
+"""Resources on one connection of the stateless era."""
 NO_INPUT = "Warmline has nobody to ask for this input."
 """The answer to a request for elicitation or sampling that no caller answers."""
 
@@ -23,8 +26,6 @@ _CAPABILITIES: Object = {"elicitation": {}, "sampling": {}}
 """A handshake is made once for all callers. Roots are left out, since they would bind the server for all."""
 _DISCOVERY = 5.0
 """Seconds after which a server that ignores `server/discover` is taken for an older one."""
-_FIRST_DELAY = 0.25
-_LONGEST_DELAY = 30.0
 _RESULT_KEYS = (b'"result"', b"\xa6result")  # In JSON and in msgpack.
 _INFO = {"name": "warmline", "version": __version__}
 OFFER = {
@@ -60,7 +61,14 @@ class McpClient(Handler):
         """As `on_request`, for elicitation and sampling."""
         self.note_late_reply: Callable[[Id], None] = lambda _: None
         self._loop = asyncio.get_running_loop()
-        self._resubscription: asyncio.TimerHandle | None = None
+        self.instructions = ""
+        self.fresh_for: dict[str, float | None] = {}
+        """By method, the seconds for which the server said that its last list holds."""
+        self._log_level: str | None = None
+        self._subscriptions: list[ListenRequest] = []
+        self._watched: list[str] = []
+        self._watching: ListenRequest | None = None
+        self._watch_turn = asyncio.Lock()
         self._on_event = on_event
         self._on_stray_output = on_stray_output
         self._listeners: dict[int, Callable[[Object], None]] = {}
@@ -138,6 +146,7 @@ class McpClient(Handler):
         params: Object = {}
         cursors: set[str] = set()
         pages_with_nothing_new = 0
+        lifetimes = []
         for _ in range(MAX_PAGES):
             try:
                 page = await self.call(method, params)
@@ -145,6 +154,8 @@ class McpClient(Handler):
                 page = _read_leniently(error)
             if not isinstance(page, dict) or not isinstance(page.get(field), list):
                 raise Unavailable(f"its answer to {method} has no '{field}' list")
+            if type(page.get("ttlMs")) in (int, float):
+                lifetimes.append(min(page["ttlMs"], 2**40) / 1000)
             known = len(items)
             for item in page[field]:
                 if isinstance(item, dict) and isinstance(item.get(key), str):
@@ -155,7 +166,50 @@ class McpClient(Handler):
                 break
             cursors.add(cursor)
             params = {"cursor": cursor}
+        self.fresh_for[method] = min(lifetimes, default=None)
         return list(items.values())
+
+    def with_logs(self, params: Object, level: str | None) -> Object:
+        """The parameters of a request whose log messages are wanted. None is whatever the server sends."""
+        if self.stateless:
+            return params | {"_meta": params.get("_meta", {}) | {protocol.LOG_LEVEL: level or "debug"}}
+        if level:
+            self.ask_for_logs(level)
+        return params
+
+    def ask_for_logs(self, level: str) -> None:
+        """The level is that of all who share the connection. So it only ever falls, from `info` down."""
+        level = "debug" if "debug" in (level, self._log_level) else "info"
+        if level != self._log_level and "logging" in self.capabilities and not self.stateless:
+            self._log_level = level
+            with suppress(WarmlineError):
+                _, reply = self.request("logging/setLevel", {"level": level})
+                reply.add_done_callback(asyncio.Future.exception)
+
+    async def watch(self, uri: str) -> None:
+        """What `resources/subscribe` does, for the stateless era. Raises `RemoteError` if it is refused.
+
+        One subscription has all the URIs. It ends only once a wider one is acknowledged, so none is missed.
+        """
+        async with self._watch_turn:
+            if uri in self._watched:
+                return
+            if len(self._watched) >= MAX_WATCHED:
+                raise Overloaded(f"{MAX_WATCHED:,} resources of this server are watched already.")
+            wider = self._subscribe({"resourceSubscriptions": [*self._watched, uri]})
+            unneeded: ListenRequest | None = wider
+            try:
+                granted = (await wider.granted).get("resourceSubscriptions")
+                if not isinstance(granted, list) or uri not in granted:
+                    message = f"The server sends no updates of '{uri[:500]}'."
+                    raise RemoteError.of(protocol.INVALID_PARAMS, message)
+                self._watched.append(uri)
+                unneeded = self._watching
+                self._watching = wider
+            finally:
+                if unneeded:
+                    self._subscriptions.remove(unneeded)
+                    unneeded.close()
 
     def follow_progress(self, listener: Callable[[Object], None]) -> int:
         """The `progressToken` whose notifications go to `listener`, until `unfollow_progress`."""
@@ -168,12 +222,12 @@ class McpClient(Handler):
 
     def assume_changes(self) -> None:
         """Notifications may have been missed, so act as if every list that can change had."""
-        for kind in self._changing_lists():
+        for kind in self.changing_lists():
             self._on_event(f"notifications/{kind}/list_changed", {})
 
     def on_close(self) -> None:
-        if self._resubscription:
-            self._resubscription.cancel()
+        for subscription in self._subscriptions:
+            subscription.close()
 
     def on_request(self, method: str, params: Object, request_id: Id) -> Json:
         if method == "ping":
@@ -188,6 +242,11 @@ class McpClient(Handler):
     def on_notification(self, method: str, params: Object) -> None:
         if method == "notifications/cancelled":
             self.peer.cancel(params.get("requestId"))
+        elif method == protocol.ACKNOWLEDGED:
+            request_id = as_numbered(meta_of(params).get(protocol.SUBSCRIPTION))
+            for subscription in self._subscriptions:
+                if subscription.request_id == request_id:
+                    subscription.acknowledge(params.get("notifications"))
         elif method != "notifications/progress":
             self._on_event(method, params)
         elif isinstance(token := as_numbered(params.get("progressToken")), int) and token in self._listeners:
@@ -230,37 +289,28 @@ class McpClient(Handler):
         if not isinstance(versions, list) or protocol.STATELESS_VERSION not in versions:
             raise RemoteError.of(protocol.UNSUPPORTED_VERSION, f"it offers revisions {versions!r:.80}")
         self._adopt(protocol.STATELESS_VERSION, answer)
-        if self._changing_lists():
-            self._subscribe(failures=0)
+        if kinds := self.changing_lists():
+            self._subscribe({f"{kind}ListChanged": True for kind in kinds})
 
-    def _changing_lists(self) -> list[str]:
+    def changing_lists(self) -> list[str]:
+        """The kinds of list whose changes the server announces."""
         offers = {kind: self.capabilities.get(kind) for kind in ("tools", "prompts", "resources")}
         return [
             kind for kind, offer in offers.items() if isinstance(offer, dict) and offer.get("listChanged")
         ]
 
-    def _subscribe(self, failures: int) -> None:
-        """The reply comes only when the subscription ends. Unless it was refused, another follows."""
-        wanted = {f"{kind}ListChanged": True for kind in self._changing_lists()}
-        began = self._loop.time()
-
-        def on_end(reply: asyncio.Future[Json]) -> None:
-            if not isinstance(reply.exception(), RemoteError) and not self.peer.closed.done():
-                recent = 0 if self._loop.time() - began > _LONGEST_DELAY else failures
-                pause = backoff(recent, _FIRST_DELAY, _LONGEST_DELAY)
-                self._resubscription = self._loop.call_later(pause, self._resubscribe, recent + 1)
-
-        self.request("subscriptions/listen", {"notifications": wanted})[1].add_done_callback(on_end)
-
-    def _resubscribe(self, failures: int) -> None:
-        with suppress(WarmlineError):
-            self._subscribe(failures)
-            self.assume_changes()
+    def _subscribe(self, wanted: Object) -> ListenRequest:
+        subscription = ListenRequest(self, wanted, self.assume_changes)
+        subscription.open()
+        self._subscriptions.append(subscription)
+        return subscription
 
     def _adopt(self, version: str, answer: Object) -> None:
         self.version = version
         capabilities = answer.get("capabilities")
         self.capabilities = capabilities if isinstance(capabilities, dict) else {}
+        if isinstance(answer.get("instructions"), str):
+            self.instructions = answer["instructions"]
 
 
 def _refuse_input(method: str, params: Object, request_id: Id) -> Json:

@@ -36,6 +36,8 @@ INVALID_PARAMS = -32602
 NO_RESOURCE = -32002
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
+VISIT_URL = -32042
+"""The call can be made once a person has been to the addresses in the error's `elicitations`."""
 REFUSALS = (-32700, -32600, METHOD_NOT_FOUND, INVALID_PARAMS, -32020, MISSING_CAPABILITY, UNSUPPORTED_VERSION)
 """The errors with which a server turns a request away before it runs it."""
 
@@ -48,6 +50,7 @@ LISTS = {
 """For each paged list: the field that holds its items, and the key that tells them apart."""
 
 RESOURCE_UPDATED = "notifications/resources/updated"
+ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 LOG_MESSAGE = "notifications/message"
 LIST_CHANGES = {
     "notifications/tools/list_changed": "toolsListChanged",

@@ -13,6 +13,7 @@ from warmline.base.errors import Unavailable, WarmlineError
 from warmline.base.values import Json, Object
 from warmline.mcp import protocol, roots
 from warmline.mcp.input import InputSource
+from warmline.mcp.logs import LogListener
 from warmline.rpc.peer import Handler, Id, Peer, RemoteError
 
 _CACHEABLE = frozenset(
@@ -66,6 +67,8 @@ class McpServer(Handler):
         self.on_initialize: Callable[[Json], None] | None = None
         """Is told the capabilities of a client of the handshake era."""
         self.on_roots_changed: Callable[[], None] | None = None
+        self.find_instructions: Callable[[], str | Awaitable[str]] | None = None
+        """Gives the instructions at each handshake, where they are not known beforehand."""
         self._asked: set[str] = set()
         self._may_have_left = False
         self._info = info
@@ -87,6 +90,11 @@ class McpServer(Handler):
         for request_id, wanted in self._subscriptions.items():
             if wanted.get(protocol.LIST_CHANGES[change]):
                 self.peer.notify(change, {"_meta": {protocol.SUBSCRIPTION: request_id}})
+
+    def announce_log(self, level: str | None, params: Object) -> None:
+        """Pass on a message that belongs to no request. Only the handshake era has those."""
+        if self._initialized:
+            LogListener(self.peer.notify, level).hear(params)
 
     def announce_update(self, uri: str) -> None:
         """Say that a resource has changed. Call it only for one that `resources/subscribe` accepted."""
@@ -139,13 +147,30 @@ class McpServer(Handler):
             self._asked.discard(request_id)
             self.peer.forget(request_id)
 
-    def _initialize(self, params: Object) -> Object:
+    def _initialize(self, params: Object) -> Json:
         if self.on_initialize:
             self.on_initialize(params.get("capabilities"))
-        self._initialized = True
         asked = params.get("protocolVersion")
         version = asked if asked in protocol.HANDSHAKE_VERSIONS else protocol.HANDSHAKE_VERSIONS[-1]
-        return {"protocolVersion": version, "serverInfo": self._info, **self._offer}
+        return self._introduce({"protocolVersion": version, "serverInfo": self._info})
+
+    def _introduce(self, head: Object) -> Json:
+        """The result of a handshake or of discovery, or a coroutine that gives it."""
+        instructions = self.find_instructions() if self.find_instructions else ""
+        if isinstance(instructions, str):
+            return self._introduction(head, instructions)
+        return self._introduce_later(head, instructions)
+
+    async def _introduce_later(self, head: Object, instructions: Awaitable[str]) -> Object:
+        return self._introduction(head, await instructions)
+
+    def _introduction(self, head: Object, instructions: str) -> Object:
+        if "protocolVersion" in head:
+            self._initialized = True  # No notification may come before this result.
+        result = head | self._offer
+        if instructions:
+            result["instructions"] = instructions
+        return result
 
     def _serve(self, method: str, request: McpRequest) -> Json:
         serve = self._methods(method)
@@ -157,7 +182,7 @@ class McpServer(Handler):
         check_envelope(meta)
         _check_version(meta)
         if method == "server/discover":
-            result: Json = {"supportedVersions": [protocol.STATELESS_VERSION], **self._offer}
+            result: Json = self._introduce({"supportedVersions": [protocol.STATELESS_VERSION]})
         elif method == "subscriptions/listen":
             return self._listen(params, request_id)
         elif method in _HANDSHAKE_ONLY:
@@ -174,7 +199,7 @@ class McpServer(Handler):
     def _complete(self, method: str, result: Object) -> Object:
         hints: Object = {}
         if method in _CACHEABLE and "inputRequests" not in result:
-            hints = {"ttlMs": 0, "cacheScope": "private"}
+            hints = {"ttlMs": result.get("ttlMs", 0), "cacheScope": "private"}
         meta = (result.get("_meta") or {}) | {protocol.SERVER_INFO: self._info}
         return {"resultType": "complete", **result, **hints, "_meta": meta}
 
@@ -186,7 +211,7 @@ class McpServer(Handler):
         if isinstance(asked.get(_URIS), list) and self._methods("resources/subscribe"):
             granted[_URIS] = [uri for uri in asked[_URIS] if await self._grants("resources/subscribe", uri)]
         acknowledgement = {"notifications": granted, "_meta": {protocol.SUBSCRIPTION: request_id}}
-        self.peer.notify("notifications/subscriptions/acknowledged", acknowledgement)
+        self.peer.notify(protocol.ACKNOWLEDGED, acknowledgement)
         self._subscriptions[request_id] = granted
         try:
             await asyncio.wait([self.peer.closed])

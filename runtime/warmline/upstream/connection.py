@@ -19,6 +19,8 @@ from warmline.upstream.input import InputRouter
 from warmline.upstream.retry import Down, Undelivered
 from warmline.upstream.sending import Answered, BackendRequest, LateReply, NeedsInput, NotSent, Sent, Unknown
 
+_SUBSCRIBE = "resources/subscribe"
+
 _serials = count()
 
 
@@ -36,7 +38,7 @@ class Connection:
     ) -> None:
         self.serial = next(_serials)
         self._loop = asyncio.get_running_loop()
-        self.client = McpClient(lambda method, params: on_event(self, method, params), self._on_stray_output)
+        self.client = McpClient(self._on_notification, self._on_stray_output)
         self.closed = self.client.peer.closed
         self.in_flight = 0
         self.last_used = self._loop.time()
@@ -49,6 +51,7 @@ class Connection:
         self._secrets = shared.secrets
         self._carrier = Carrier(name, server, shared, self.client)
         self._schema_of = schema_of
+        self._on_event = on_event
         self._on_release = on_release
         self._process_gone = False
         self._deadlines = Deadlines()
@@ -110,10 +113,12 @@ class Connection:
 
     async def send(self, request: BackendRequest) -> Sent:
         """Send the request, and wait until its deadline. A cancellation becomes the result."""
-        if request.method in protocol.LISTS:
-            return await self._list(request)
         client = self.client
+        if request.method in protocol.LISTS or (request.method == _SUBSCRIBE and client.stateless):
+            return await self._send_through_client(request)
         params = request.params
+        if request.log is not None:
+            params = client.with_logs(params, request.log.level)
         token = 0
         if request.progress:
             token = client.follow_progress(request.progress)
@@ -149,11 +154,30 @@ class Connection:
         remote = self._carrier.remote
         return self._inputs.serve(method, params, request_id, remote.channel.stream_of if remote else None)
 
-    async def _list(self, request: BackendRequest) -> Sent:
-        """All pages of a list, as one result."""
-        field, _ = protocol.LISTS[request.method]
+    def _on_notification(self, method: str, params: Object) -> None:
+        if method != protocol.LOG_MESSAGE:
+            self._on_event(self, method, params)
+            return
+        remote = self._carrier.remote
+        stream_of = remote.channel.stream_of if remote else None
+        requests = self._inputs.requests_behind(stream_of)
+        if not requests and stream_of is None:
+            self._on_event(self, method, params)
+        # On a shared stream it may be about another's call, so only an administrator gets it.
+        is_theirs = stream_of is not None or self._server.isolate == "session"
+        by_client = {request.scope or id(request): request for request in requests if request.log}
+        for request in by_client.values():
+            if request.log and (is_theirs or request.caller.admin):
+                request.log.hear(params)
+
+    async def _send_through_client(self, request: BackendRequest) -> Sent:
+        """What is not one message and its reply: all pages of a list, or a stateless subscription."""
         try:
             async with asyncio.timeout_at(request.deadline):
+                if request.method == _SUBSCRIBE:
+                    await self.client.watch(request.params["uri"])
+                    return Answered({})
+                field, _ = protocol.LISTS[request.method]
                 return Answered({field: await self.client.list_all(request.method)})
         except TimeoutError:
             return Unknown(Timeout("No reply came in time."))

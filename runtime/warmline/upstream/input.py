@@ -84,6 +84,14 @@ class InputRouter:
     def begin(self, call_id: Id, request: BackendRequest, reply: asyncio.Future[Json]) -> None:
         self._calls[call_id] = (request, reply)
 
+    def requests_behind(self, stream_of: Id | None) -> list[BackendRequest]:
+        """Those that a message of the server may belong to. It came on the response to `stream_of`."""
+        if stream_of is None:
+            return [request for request, _ in self._calls.values()]
+        if stream_of in self._calls:
+            return [self._calls[stream_of][0]]
+        return []
+
     def abandon(self, call_id: Id, *, cancelled: bool) -> None:
         """Nobody waits for the call any more, but the server may still be running it."""
         if call_id in self._calls:

@@ -140,6 +140,10 @@ class Pool:
             status["state"] = "starting"
         return status
 
+    def ask_for_logs(self, level: str) -> None:
+        for connection in self._connections():
+            connection.client.ask_for_logs(level)
+
     # Lending connections to calls.
 
     def take_free(self, session: Hashable) -> Connection | None:

@@ -48,7 +48,11 @@ def from_error(request: BackendRequest, error: RemoteError) -> Sent:
     text = error.message[:_QUOTED]
     if request.writes and _leaves_doubt(error):
         return _doubted(text)
-    return Answered({}, ToolError(f"{request.label} failed: {text}", code=error.error.get("code")))
+    failure = ToolError(f"{request.label} failed: {text}", code=error.error.get("code"))
+    match error.error:
+        case {"code": protocol.VISIT_URL, "data": {"elicitations": list(visits)}}:
+            failure.data["elicitations"] = visits
+    return Answered({}, failure)
 
 
 def from_unreadable(request: BackendRequest, reply: UnreadableReply) -> Sent:

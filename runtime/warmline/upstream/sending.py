@@ -18,6 +18,7 @@ from warmline.base.errors import WarmlineError
 from warmline.base.values import Json, Object
 from warmline.mcp import results
 from warmline.mcp.input import InputSource
+from warmline.mcp.logs import LogListener
 
 
 class BackendRequest(Struct, frozen=True):
@@ -38,6 +39,7 @@ class BackendRequest(Struct, frozen=True):
     input: InputSource | None = None
     continues_on: Hashable = None
     """The `channel` of the `NeedsInput` that it answers."""
+    log: LogListener | None = None
 
     @property
     def scope(self) -> tuple[str, str] | None:

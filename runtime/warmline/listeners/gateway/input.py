@@ -14,7 +14,7 @@ from dataclasses import replace
 from types import CoroutineType
 from typing import Any, TypeAlias
 
-from warmline.base.errors import InputRequired, WarmlineError
+from warmline.base.errors import InputRequired, ToolError, WarmlineError
 from warmline.base.values import Json, Object
 from warmline.listeners.gateway.resources import GatewayClient
 from warmline.mcp import input, protocol
@@ -233,7 +233,9 @@ def _is_approval(request: Object) -> bool:
 
 
 def check_capabilities(error: WarmlineError | None, request: McpRequest) -> None:
-    """Raises the error that the stateless era has for a call which needs what the client did not declare."""
+    """Raises the errors that a client acts on itself: to declare a capability, or to open an address."""
+    if isinstance(error, ToolError) and "elicitations" in error.data and not request.stateless:
+        raise RemoteError.of(protocol.VISIT_URL, error.message, {"elicitations": error.data["elicitations"]})
     if request.stateless and isinstance(error, InputRequired) and "needs" in error.data:
         data = {"requiredCapabilities": error.data["needs"], "kind": error.kind}
         raise RemoteError.of(protocol.MISSING_CAPABILITY, error.message, data)

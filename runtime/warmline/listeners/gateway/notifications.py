@@ -7,8 +7,7 @@ to a client that did not ask for it, or whose grant does not cover its server.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import suppress
 
 from warmline.base import access
 from warmline.base.errors import Overloaded, WarmlineError
@@ -18,14 +17,12 @@ from warmline.dispatch.send import ask
 from warmline.dispatch.upstream_server import UpstreamServer
 from warmline.listeners.gateway.resources import GatewayClient, PromptsAndResources, text_param
 from warmline.mcp import protocol
+from warmline.mcp.logs import LEVELS
 from warmline.mcp.server import McpRequest, McpServer
 from warmline.rpc.peer import RemoteError
 
 MAX_WATCHED = 1000
 """Resources that one client may subscribe to."""
-
-_NOTHING = nullcontext()
-_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
 
 class Notifications:
@@ -56,45 +53,14 @@ class Notifications:
         return {}
 
     def set_level(self, client: GatewayClient, request: McpRequest) -> Object:
-        """The server is not told, since its level would be that of every client."""
         level = request.params.get("level")
-        if level not in _LEVELS:
-            raise RemoteError.of(protocol.INVALID_PARAMS, f"'level' must be one of {', '.join(_LEVELS)}.")
+        if level not in LEVELS:
+            raise RemoteError.of(protocol.INVALID_PARAMS, f"'level' must be one of {', '.join(LEVELS)}.")
         client.log_level = level
+        for name, source in self._registry.sources.items():
+            if client.caller.admin and client.only_server in (None, name):
+                source.pool.ask_for_logs(str(level))
         return {}
-
-    def relaying_log(
-        self, client: GatewayClient, request: McpRequest, tool_name: str
-    ) -> AbstractContextManager[None]:
-        """Pass on what the tool's server logs while this call is the only one that it has.
-
-        Even then a message may be a late word about another's call, so only an administrator gets them.
-        """
-        level = request.meta.get(protocol.LOG_LEVEL) if request.stateless else client.log_level
-        if level in _LEVELS and client.caller.admin:
-            return self._relay(request, level, tool_name)
-        return _NOTHING
-
-    @contextmanager
-    def _relay(self, request: McpRequest, level: object, tool_name: str) -> Iterator[None]:
-        wanted = _LEVELS[_LEVELS.index(level) :]
-        server, _ = self._registry.lane(tool_name)
-
-        def on_notification(name: str, method: str, params: Object) -> None:
-            ours = method == protocol.LOG_MESSAGE and name == server and params.get("level") in wanted
-            if ours and _has_one_call(self._registry.sources[name]):
-                request.notify(method, {key: value for key, value in params.items() if key != "_meta"})
-
-        self._registry.listeners.add(on_notification)
-        try:
-            yield
-        finally:
-            self._registry.listeners.discard(on_notification)
-
-
-def _has_one_call(source: UpstreamServer) -> bool:
-    # Where only one call fits, the one in flight may be another's, with ours waiting behind it.
-    return source.pool.in_flight == 1 and source.server.concurrency > 1 and not source.server.isolate
 
 
 class _ChangeForwarder:
@@ -112,6 +78,10 @@ class _ChangeForwarder:
             uri = params.get("uri")
             if isinstance(uri, str) and client.watched.get(uri) == source:
                 self._server.announce_update(uri)
+        elif method == protocol.LOG_MESSAGE:
+            # It may be a late word about anyone's call.
+            if client.caller.admin and client.caller.may_use_server(source):
+                self._server.announce_log(client.log_level, params)
         elif method in protocol.LIST_CHANGES and (
             "/tools/" in method or client.caller.may_use_server(source)
         ):

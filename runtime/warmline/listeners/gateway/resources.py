@@ -5,10 +5,7 @@ Prompts are named like tools. Resources keep their URIs, since results and other
 
 from __future__ import annotations
 
-import asyncio
 from dataclasses import dataclass, field
-
-import structlog
 
 from warmline.api import memory_resource
 from warmline.base import access
@@ -19,17 +16,15 @@ from warmline.dispatch.check import needs_session
 from warmline.dispatch.registry import Registry
 from warmline.dispatch.send import ask
 from warmline.dispatch.upstream_server import UpstreamServer
+from warmline.listeners.gateway.lists import ServerLists
 from warmline.listeners.gateway.roots import ClientRoots
 from warmline.mcp import protocol
-from warmline.mcp.definitions import well_formed
-from warmline.mcp.input import InputSource, features_of
+from warmline.mcp.input import features_of
+from warmline.mcp.logs import LEVELS, LogListener
+from warmline.mcp.meta import passed_on
 from warmline.mcp.server import McpRequest
 from warmline.rpc.peer import RemoteError
 from warmline.upstream.sending import Backend
-
-_MAX_OWNERS = 100_000
-
-_log = structlog.get_logger()
 
 
 @dataclass(slots=True, eq=False)
@@ -41,7 +36,7 @@ class GatewayClient:
     only_server: str | None = None
     """The one server that it sees, under that server's own names."""
     log_level: str | None = None
-    """The least severe of the servers' log messages that it wants. None for none."""
+    """The least severe of the servers' log messages that it wants, if it has said."""
     watched: dict[str, str] = field(default_factory=dict)
     """The server of each resource that it has subscribed to."""
     accepts: frozenset[str] = frozenset()
@@ -51,6 +46,15 @@ class GatewayClient:
 
     def note_capabilities(self, capabilities: Json) -> None:
         self.accepts = features_of(capabilities)
+
+    def log_listener(self, request: McpRequest) -> LogListener | None:
+        """A stateless request gets log messages only if it asks."""
+        if not request.stateless:
+            return LogListener(request.notify, self.log_level)
+        level = request.meta.get(protocol.LOG_LEVEL)
+        if level is not None and level in LEVELS:
+            return LogListener(request.notify, level)
+        return None
 
     def __post_init__(self) -> None:
         self.use_session(self.session)
@@ -65,8 +69,7 @@ class PromptsAndResources:
     def __init__(self, registry: Registry, own_backend: Backend) -> None:
         self._registry = registry
         self._own_backend = own_backend
-        self._owners: dict[tuple[str, str], None] = {}
-        """`(server, URI or template)`, as listed lately. Only a hint of whom to ask first."""
+        self._lists = ServerLists(registry)
 
     async def list_prompts(self, client: GatewayClient, request: McpRequest) -> Object:
         prompts = []
@@ -78,7 +81,7 @@ class PromptsAndResources:
 
     async def get_prompt(self, client: GatewayClient, request: McpRequest) -> Json:
         source, name = await self._find_prompt(client, text_param(request.params, "name"))
-        return await _relay(source, "prompts/get", request.params | {"name": name}, client, request.input)
+        return await _relay(source, "prompts/get", request.params | {"name": name}, client, request)
 
     async def list_resources(self, client: GatewayClient, request: McpRequest) -> Object:
         return {"resources": await self._list_by_uri(client, "resources/list")}
@@ -113,47 +116,37 @@ class PromptsAndResources:
                 return result
             source, name = await self._find_prompt(client, text_param(ref, "name"))
             return await _relay(
-                source, "completion/complete", request.params | {"ref": ref | {"name": name}}, client
+                source, "completion/complete", request.params | {"ref": ref | {"name": name}}, client, request
             )
         except RemoteError as error:
             if error.error.get("code") != protocol.METHOD_NOT_FOUND:
                 raise
             return {"completion": {"values": []}}
 
-    async def _servers_with(self, client: GatewayClient, capability: str) -> list[UpstreamServer]:
-        sources = [
+    async def _servers_with(
+        self, client: GatewayClient, capability: str, only: str | None = None
+    ) -> list[UpstreamServer]:
+        if only is None:
+            only = client.only_server
+        await self._registry.settled(client.caller, only)
+        return [
             source
-            for name, source in self._registry.sources.items()
-            if client.only_server in (None, name) and client.caller.may_use_server(name)
+            for source in self._registry.sources_of(only)
+            if client.caller.may_use_server(source.name) and capability in source.capabilities
         ]
-        for source in sources:
-            await source.settled(client.caller)
-        return [source for source in sources if capability in source.capabilities]
 
     async def _list_from_each(
         self, client: GatewayClient, capability: str, method: str
     ) -> list[tuple[UpstreamServer, Object]]:
-        field, _ = protocol.LISTS[method]
-
-        async def list_from(source: UpstreamServer) -> list[tuple[UpstreamServer, Object]]:
-            try:
-                listed = await source.list_of(method, client.caller, client.session)
-                return [(source, well_formed(item)) for item in listed[field]]
-            except WarmlineError as error:
-                _log.info("left out of a list", server=source.name, method=method, error=error.message)
-                return []
-
-        lists = await asyncio.gather(*map(list_from, await self._servers_with(client, capability)))
-        return [pair for pairs in lists for pair in pairs]
+        sources = await self._servers_with(client, capability)
+        alone = client.only_server is not None
+        return await self._lists.of_each(sources, method, client.caller, client.session, alone=alone)
 
     async def _list_by_uri(self, client: GatewayClient, method: str) -> list[Object]:
         _, key = protocol.LISTS[method]
         found: dict[str, Object] = {}
-        if len(self._owners) > _MAX_OWNERS:
-            self._owners.clear()
-        for source, item in await self._list_from_each(client, "resources", method):
+        for _, item in await self._list_from_each(client, "resources", method):
             found.setdefault(item[key], {"name": item[key]} | item)
-            self._owners[source.name, item[key]] = None
         return list(found.values())
 
     async def _find_prompt(self, client: GatewayClient, name: str) -> tuple[UpstreamServer, str]:
@@ -162,21 +155,19 @@ class PromptsAndResources:
             own = name
         else:
             server, _, own = name.partition("__")
-        for source in await self._servers_with(client, "prompts"):
-            if source.name == server:
-                return source, own
+        if sources := await self._servers_with(client, "prompts", server):
+            return sources[0], own
         raise RemoteError.of(protocol.INVALID_PARAMS, f"There is no prompt '{name[:200]}'.")
 
     async def ask_owner(
         self, client: GatewayClient, uri: str, method: str, request: McpRequest
     ) -> tuple[UpstreamServer, Json]:
-        """Ask the server that listed the URI; failing that, each in turn, since not all are listed."""
+        """Ask the server that serves the URI. If there is no telling which, ask each in turn."""
         sources = await self._servers_with(client, "resources")
-        owners = [source for source in sources if (source.name, uri) in self._owners]
         failure: WarmlineError | None = None
-        for source in owners[:1] or sources:
+        for source in await self._lists.serving(uri, sources, client.caller, client.session):
             try:
-                return source, await _relay(source, method, request.params, client, request.input)
+                return source, await _relay(source, method, request.params, client, request)
             except WarmlineError as error:
                 failure = failure or error
         is_missing = isinstance(failure, RemoteError) and failure.error.get("code") == protocol.NO_RESOURCE
@@ -195,13 +186,17 @@ async def _relay(
     method: str,
     params: Object,
     client: GatewayClient,
-    input: InputSource | None = None,
+    request: McpRequest,
 ) -> Json:
-    # `_meta` belongs to the client's era and connection, and not to the server's.
     plain = {key: value for key, value in params.items() if key != "_meta"}
+    if meta := passed_on(request.meta):
+        plain["_meta"] = meta
     if source.server.isolate == "session" and client.session is None:
         raise needs_session(source.name)
-    return await ask(source, method, plain, client.caller, client.session, input)
+    log = client.log_listener(request)
+    return await ask(
+        source, method, plain, client.caller, client.session, request.input, request.progress, log
+    )
 
 
 def text_param(params: Object, name: str) -> str:

@@ -20,12 +20,14 @@ from warmline.dispatch.dispatcher import Dispatcher
 from warmline.dispatch.questions import Questions
 from warmline.dispatch.registry import Registry
 from warmline.listeners.gateway.input import MAY_ASK, ClientInputs, check_capabilities
+from warmline.listeners.gateway.instructions import instructions_of
 from warmline.listeners.gateway.notifications import Notifications
 from warmline.listeners.gateway.questions import ask_through, can_be_asked
 from warmline.listeners.gateway.resources import GatewayClient, PromptsAndResources, text_param
 from warmline.listeners.gateway.roots import ClientRoots
 from warmline.listeners.gateway.tools import definition_of, result_of
 from warmline.mcp import protocol
+from warmline.mcp.meta import passed_on
 from warmline.mcp.server import McpRequest, McpServer
 from warmline.rpc.peer import RemoteError
 from warmline.upstream.sending import Backend
@@ -40,10 +42,6 @@ _CAPABILITIES: Object = {
     "logging": {},
     "completions": {},
 }
-_SEARCH_FIRST = (
-    "Many more tools are available than are listed. Find them with warmline__search_tools, and use them "
-    "with warmline__call, or several at once with warmline__run_plan."
-)
 
 
 class Gateway:
@@ -87,8 +85,8 @@ class Gateway:
                 return None
             return partial(self._requests.admit, name, self._serve, name, client)
 
-        instructions = _SEARCH_FIRST if self._exposes_search(client) else None
-        server = McpServer(_INFO, _CAPABILITIES, methods, instructions)
+        server = McpServer(_INFO, _CAPABILITIES, methods)
+        server.find_instructions = partial(self._find_instructions, client)
         server.on_initialize = client.note_capabilities
         return server
 
@@ -168,6 +166,23 @@ class Gateway:
             return await result
         return result
 
+    def _find_instructions(self, client: GatewayClient) -> str | Awaitable[str]:
+        if all(source.listed for source in self._registry.sources_of(client.only_server)):
+            return self._instructions(client)
+        return self._wait_for_instructions(client)
+
+    async def _wait_for_instructions(self, client: GatewayClient) -> str:
+        caller = client.caller
+        if client.roots and "roots" in client.accepts:
+            caller = caller.in_workspace(None)  # Nothing is launched before the client has said where.
+        await self._registry.described(caller, client.only_server)
+        return self._instructions(client)
+
+    def _instructions(self, client: GatewayClient) -> str:
+        sources = self._registry.sources_of(client.only_server)
+        alone = client.only_server is not None
+        return instructions_of(sources, client.caller, alone=alone, search=self._exposes_search(client))
+
     def _exposes_search(self, client: GatewayClient) -> bool:
         return client.only_server is None and self._settings().gateway.expose == "search"
 
@@ -182,7 +197,7 @@ class Gateway:
             # Every tool is listed, and a client's own rules go by its name. `warmline__call` would hide it.
             tools = [
                 tool
-                for tool in await self._registry.tools(client.caller)
+                for tool in await self._registry.tools(client.caller, client.only_server)
                 if client.only_server in (None, tool.server) and tool.full_name != CALL_BY_NAME
             ]
         return {
@@ -209,6 +224,8 @@ class Gateway:
             upstream_key=key,
             via="gateway",
             input=request.input,
+            meta=passed_on(request.meta) if request.meta else None,
+            log=client.log_listener(request),
         )
         outcome = self._dispatcher.begin(call)
         if isinstance(outcome, Outcome):
@@ -219,8 +236,7 @@ class Gateway:
         self, client: GatewayClient, call: Call, outcome: Awaitable[Outcome], request: McpRequest
     ) -> Object:
         tool = call.tool
-        with self._notifications.relaying_log(client, request, tool):
-            ended = await outcome
+        ended = await outcome
         if ended.waits_for and can_be_asked(call):
             ended = await ask_through(self._dispatcher, self._questions, call, ended, request.stateless)
         if isinstance(ended.sent.error, Cancelled):
