@@ -1,5 +1,6 @@
 """One plan across servers that others wrote. `make servers` installs them."""
 
+import asyncio
 import hashlib
 import json
 import os
@@ -10,12 +11,14 @@ import sys
 
 import pytest
 from mcp import Client, StdioServerParameters
+from mcp_types import ListRootsResult, Root
 
 import warmline
 from tests.harness import ROOT, SERVERS, alive, missing
 from tests.servers.launch import listening
 from warmline.base.locate import locate
 from warmline.client import process
+from warmline.config.importing.merge import import_file
 
 pytestmark = pytest.mark.slow
 
@@ -161,3 +164,50 @@ async def test_plan_that_checks_out_between_two_reads_writes_what_is_on_the_new_
         process.stop(locate(config))
     assert (report["status"], report["output"]) == ("succeeded", [TEXTS["a.md"]] * 2)
     assert (repo / "a.md").read_text() == "next\nnext\n"
+
+
+@pytest.mark.filterwarnings("ignore::mcp.MCPDeprecationWarning")
+async def test_official_client_works_in_two_projects_at_once_through_one_imported_entry(tmp_path):
+    needs_servers()
+    projects = [tmp_path.resolve() / name for name in ("a", "b ü")]
+    for project in projects:
+        make_repository(project)
+        git(project, "checkout", "-q", "-b", f"branch-{project.name[0]}")
+    a, b = projects
+    (file := a / ".vscode/mcp.json").parent.mkdir()
+    official = {name: servers("${workspaceFolder}", 0)[name] for name in ("fs", "git")}
+    file.write_text(json.dumps({"servers": official}))
+    config = tmp_path / "user/warmline.yaml"
+    entry = import_file(file, config).snippet["servers"]["warmline"]
+
+    def client(cwd, *flags, root=None, **options):
+        async def list_roots(context):
+            return ListRootsResult(roots=[Root(uri=root.as_uri())])
+
+        relay = StdioServerParameters(command=entry["command"], args=[*entry["args"], *flags], cwd=cwd)
+        return Client(relay, list_roots_callback=root and list_roots, **options)
+
+    async def work(own, other, connecting):
+        async with connecting as mcp:
+            listed = {tool.name for tool in (await mcp.list_tools()).tools}
+            assert {"fs__write_file", "git__git_status"} <= listed
+            name = f"{id(connecting)}.txt"
+            await mcp.call_tool("fs__write_file", {"path": name, "content": own.name})
+            assert ((own / name).read_text(), (other / name).exists()) == (own.name, False)
+            status = (await mcp.call_tool("git__git_status", {"repo_path": str(own)})).content[0].text
+            assert f"branch-{own.name[0]}" in status
+            assert name in status
+            assert (await mcp.call_tool("fs__read_text_file", {"path": str(other / "a.md")})).is_error
+            assert (await mcp.call_tool("git__git_status", {"repo_path": str(other)})).is_error
+
+    try:
+        await asyncio.gather(
+            work(a, b, client(a)),
+            work(b, a, client(a, root=b, mode="legacy")),
+            work(a, b, client(b, root=a, mode="2026-07-28")),
+            work(b, a, client(a, "--workspace", str(b), root=a)),
+        )
+        with warmline.connect(config=config) as wl:
+            assert [server.connections for server in wl.status().servers.values()] == [2, 2]
+    finally:
+        process.stop(locate(config))

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import tomllib
 
 from tests.harness import ROOT
 
@@ -20,7 +21,18 @@ def test_import_makes_a_config_that_passes_check_and_launches_nothing(cli):
     snippet = json.loads(shown.stdout[shown.stdout.index("\n{") :])
     assert snippet["mcpServers"]["warmline"]["args"][-1] == str(cli.folder / "warmline.yaml")
     assert cli.json("check")["servers"] == ["s"]
-    assert sorted(path.name for path in cli.folder.iterdir()) == [".mcp.json", "warmline.yaml"]
+    assert sorted(path.name for path in cli.folder.iterdir()) == [
+        ".mcp.json",
+        ".warmline-secrets",
+        "warmline.yaml",
+    ]
+
+
+def test_snippet_for_codex_is_toml_that_passes_on_what_the_servers_need(cli):
+    (cli.folder / "config.toml").write_text('[mcp_servers.s]\ncommand = "x"\nenv_vars = ["KEY"]')
+    shown = cli("import", "config.toml").stdout
+    entry = tomllib.loads(shown[shown.index("[mcp_servers") :])["mcp_servers"]["warmline"]
+    assert (entry["args"][-1], entry["env_vars"]) == (str(cli.folder / "warmline.yaml"), ["KEY"])
 
 
 def test_dry_run_reports_and_writes_nothing(cli):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import asdict
 from pathlib import Path
 
 import click
 
+from warmline.base.values import Object
 from warmline.cli import options, output
 from warmline.config.importing.merge import ImportOutcome, ImportReport, import_file
 
@@ -19,8 +21,8 @@ from warmline.config.importing.merge import ImportOutcome, ImportReport, import_
 def import_(file: Path, config: Path | None, as_json: bool, dry_run: bool) -> None:
     """Add an MCP client's servers to the config.
 
-    FILE is the MCP settings of Claude Desktop, Claude Code, Cursor or VS Code. It is left as it is, and
-    nothing is launched. Where no config is found, ./warmline.yaml is made.
+    FILE is the MCP settings of Claude Desktop, Claude Code, Cursor, VS Code, Codex or Gemini CLI. It is
+    left as it is, and nothing is launched. Where no config is found, ./warmline.yaml is made.
     """
     report = import_file(file.expanduser(), config, dry_run=dry_run)
     if as_json:
@@ -41,7 +43,16 @@ def _show(report: ImportReport, file: Path) -> None:
     output.say(f"\n{_summary(report)}")
     if any(outcome.name for outcome in report.servers):
         output.say(f"In {file}, put this in place of the servers that the config has:\n")
-        output.data(report.snippet)
+        _show_snippet(report.snippet)
+
+
+def _show_snippet(snippet: Object) -> None:
+    if "mcp_servers" not in snippet:
+        output.data(snippet)
+        return
+    output.say("[mcp_servers.warmline]")
+    for key, value in snippet["mcp_servers"]["warmline"].items():
+        output.say(f"{key} = {json.dumps(value, ensure_ascii=False)}")  # TOML spells these as JSON does.
 
 
 def _title(outcome: ImportOutcome, file: Path) -> str:

@@ -48,6 +48,10 @@ def protect(config: Config, servers: Iterable[Server], workspaces: Iterable[str]
     publish(config.settings.state_dir, ProtectedFiles(tuple(secrets), tuple(code), tuple(programs)))
 
 
+def is_script(word: str) -> bool:
+    return _SCRIPT.fullmatch(word) is not None
+
+
 def _as_they_run(servers: Iterable[Server], workspaces: set[str]) -> Iterator[Server]:
     for server in servers:
         if server.isolate == "workspace":

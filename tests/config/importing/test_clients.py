@@ -79,3 +79,74 @@ def test_input_becomes_a_variable_that_the_snippet_still_asks_for(project, monke
     assert report.snippet["servers"]["warmline"]["env"]["INPUT_API_KEY"] == "${input:api-key}"
     monkeypatch.setenv("INPUT_API_KEY", "given")
     assert (project.servers["s"].args, project.servers["s"].env) == (("/srv",), {"K": "given"})
+
+
+CODEX = """model = "o"
+
+[mcp_servers."my.docs"]
+command = "sh"
+args = ["-c", 'echo ${HOME}']
+env = { MODE = "fast" }
+env_vars = ["KEY"]
+startup_timeout_sec = 20
+tool_timeout_sec = 300
+enabled_tools = ["search"]
+
+[mcp_servers.remote]
+url = "https://a.example/mcp"
+bearer_token_env_var = "KEY"
+http_headers = { Region = "eu" }
+env_http_headers = { Team = "ROOT" }
+
+[mcp_servers.off]
+command = "x"
+enabled = false
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_codexs_toml_is_read(project, monkeypatch, encoding):
+    monkeypatch.setenv("KEY", "k")
+    monkeypatch.setenv("ROOT", "r")
+    (path := project.write("home/.codex/config.toml", "")).write_bytes(
+        CODEX.replace("\n", "\r\n").encode(encoding)
+    )
+    outcomes = import_file(path).servers
+    assert [(each.line, each.status) for each in outcomes] == [(3, "added"), (12, "added"), (18, "skipped")]
+    assert not any("Not carried" in note for each in outcomes for note in each.notes)
+    docs, remote = project.servers.values()
+    assert (docs.args, docs.env) == (("-c", "echo ${HOME}"), {"MODE": "fast", "KEY": "k"})
+    assert (docs.start_timeout, docs.tools["*"].timeout) == (20, 300)
+    assert [(glob, rule.deny) for glob, rule in docs.tools.items()] == [("*", True), ("search", False)]
+    assert remote.headers == {"Region": "eu", "Team": "r", "Authorization": "Bearer k"}
+    with pytest.raises(BadFile, match=r"config\.toml:2: This is not TOML"):
+        import_file(project.write("config.toml", "[mcp_servers.a]\ncommand = npx\n"))
+
+
+def test_geminis_settings_are_read(project, monkeypatch):
+    monkeypatch.setenv("KEY", "k")
+    servers = {
+        "local": {"command": "x", "args": ["$KEY/${KEY}", "5$"], "cwd": "./tools", "timeout": 1500},
+        "remote": {"httpUrl": "https://a.example/mcp", "headers": {"Authorization": "Bearer $KEY"}},
+    }
+    report = project.take(servers, "app/.gemini/settings.json")
+    local, remote = project.servers.values()
+    assert (local.args, local.cwd) == (("k/k", "5$"), project.folder / "app/tools")
+    assert local.tools["*"].timeout == 1.5
+    assert (remote.url, remote.headers) == ("https://a.example/mcp", {"Authorization": "Bearer k"})
+    assert report.snippet["mcpServers"]["warmline"]["env"] == {"KEY": "$KEY"}
+
+
+def test_plugins_flat_file_is_read(project):
+    servers = {
+        "$schema": "x",
+        "db": {"command": "${CLAUDE_PLUGIN_ROOT}/db"},
+        "web": {"url": "https://a.example"},
+    }
+    import_file(project.write("plugin/.mcp.json", servers))
+    assert [(each.command, each.url) for each in project.servers.values()] == [
+        (str(project.folder / "plugin/db"), None),
+        (None, "https://a.example"),
+    ]
+    with pytest.raises(BadFile, match="no MCP servers"):
+        import_file(project.write("package.json", {"name": "a", "scripts": {"test": "x"}}))

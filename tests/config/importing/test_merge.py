@@ -110,7 +110,10 @@ def test_disabled_servers_and_warmline_itself_are_skipped(project, entry):
 def test_secret_that_lands_in_a_readable_config_is_warned_of(project):
     project.config.touch()
     project.config.chmod(0o644)
-    assert "chmod 600" in project.take({"s": {"command": "x", "env": {"KEY": "sk-0123456789"}}}).warnings[0]
+    assert (
+        "chmod 600"
+        in project.take({"s": {"command": "x", "env": {"KEY": "${K:-sk-0123456789}"}}}).warnings[0]
+    )
 
 
 def test_imports_at_the_same_time_lose_nothing(project):

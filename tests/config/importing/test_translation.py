@@ -1,4 +1,8 @@
+import subprocess
+
 import pytest
+
+from warmline.config.workspaces import in_workspace
 
 SECRET = "sk-0123456789"
 
@@ -9,11 +13,56 @@ def test_variables_are_translated_and_other_text_stays_literal(project, monkeypa
         "${env:KEY}/${KEY}": "k/k",
         "${ROOT:-none}": "none",
         "${userHome}${/}a": f"{project.folder}/home/a",
-        "${workspaceFolder}/a": f"{project.folder}/app/a",
-        "${workspaceFolderBasename}": "app",
+        "${workspaceFolder}/a": "/other/a",
+        "${workspaceFolderBasename}": "other",
     } | {text: text for text in ("${", "${1} $KEY", "$${a b}", "no", "1.10", "~", "a: #b\n\u2028c", "")}
     project.one({"command": "x", "args": list(meanings)}, "app/.cursor/mcp.json")
-    assert project.servers["s"].args == tuple(meanings.values())
+    assert in_workspace(project.servers["s"], "/other").args == tuple(meanings.values())
+
+
+@pytest.mark.parametrize(
+    ("file", "entry", "cwd", "last"),
+    [
+        ("app/.mcp.json", {"args": ["${CLAUDE_PROJECT_DIR}"]}, "/other", "/other"),
+        ("app/.mcp.json", {"args": ["--repository", "."]}, "/other", "."),
+        ("app/.mcp.json", {"args": ["-v"], "cwd": "${workspaceFolder}/sub"}, "/other/sub", "-v"),
+        ("home/.claude.json", {"args": ["./data.db"]}, "/other", "./data.db"),
+        ("home/.cursor/mcp.json", {"args": ["-v"], "cwd": "."}, "/other", "-v"),
+        # A project's own program is not looked for in another.
+        ("app/.mcp.json", {"args": ["own.js", "${workspaceFolder}"]}, "app", "/other"),
+        ("app/.mcp.json", {"args": [".", "${workspaceFolder}/own.js"]}, "/other", "{app}/own.js"),
+    ],
+)
+def test_server_that_works_on_the_open_project_follows_it(project, file, entry, cwd, last):
+    app = project.write("app/own.js", "").parent
+    project.one({"command": "x", **entry}, file)
+    server = in_workspace(project.servers["s"], "/other")
+    assert (server.isolate, server.cwd) == ("workspace", project.folder / cwd)
+    assert server.args[-1] == last.format(app=app)
+    assert project.one({"command": "x", **entry}, file).status == "present"
+
+
+@pytest.mark.parametrize(
+    ("file", "args"),
+    [
+        ("app/.mcp.json", ["own.js", "."]),
+        ("home/.claude.json", ["/srv"]),
+        ("claude_desktop_config.json", ["."]),
+    ],
+)
+def test_any_other_server_is_shared(project, file, args):
+    project.write("app/own.js", "")
+    project.one({"command": "x", "args": args}, file)
+    assert project.servers["s"].isolate is None
+
+
+def test_docker_gets_the_variables_that_it_passes_on(project, monkeypatch):
+    for name in "ABCDEF":
+        monkeypatch.setenv(name, "shell")
+    project.write(".env", "E=file")
+    args = ["run", "-e", "A", "--env", "B", "--env=C", "-e", "D", "-e", "E", "-e", "F=given", "image"]
+    project.one({"command": "/usr/bin/docker", "args": args, "env": {"D": "own"}, "envFile": ".env"})
+    assert project.servers["s"].env == {"A": "shell", "B": "shell", "C": "shell", "D": "own", "E": "file"}
 
 
 def test_unset_variable_is_reported_and_neither_breaks_the_config_nor_widens_a_path(project):
@@ -56,11 +105,12 @@ def test_command_line_is_split_and_env_values_become_text(project):
     assert (server.command, server.args, server.env) == ("npx", ("-y", "a b", "1"), {"N": "8", "B": "true"})
 
 
-def test_env_file_is_copied_below_the_entrys_own_env(project):
+def test_env_file_is_pointed_to_and_comes_below_the_entrys_own_env(project):
     project.write(".env", "# c\n\nexport A=a b # c\nB=\"x\\ny\"\nC='${D}'\nD=p#q \nE= # c\nF=file")
-    project.one({"command": "x", "envFile": "${workspaceFolder}/.env", "env": {"F": "own"}})
+    project.one({"command": "x", "envFile": ".env", "env": {"F": "own"}})
     assert project.servers["s"].env == {"A": "a b", "B": "x\ny", "C": "${D}", "D": "p#q", "E": "", "F": "own"}
-    assert project.config.stat().st_mode & 0o777 == 0o600
+    assert "p#q" not in project.config.read_text()
+    assert "does not exist" in project.one({"command": "y", "envFile": "absent"}).notes[0]
 
 
 @pytest.mark.parametrize("line", ["NAME", "just words", 'A="open'])
@@ -85,7 +135,6 @@ def test_remote_server_keeps_its_transport_and_headers_and_says_what_it_lost(pro
         ({"command": "x", "args": "a b"}, "args has the wrong shape"),
         ({"command": "x", "env": {"A": {}}}, "env.A is not text"),
         ({"command": "x", "args": ["${command:pick}"]}, "Only the editor"),
-        ({"command": "x", "envFile": "absent"}, "No such file"),
         ({"command": "x", "type": "sdk"}, "type is not supported"),
         ({"url": "ftp://a"}, "url: "),
         ({"url": "ws://a:${PORT}"}, "give it a default"),
@@ -99,22 +148,41 @@ def test_bad_entry_is_explained_and_the_rest_are_imported(project, entry, cause)
 
 
 @pytest.mark.parametrize(
-    ("entry", "key"),
+    "entry",
     [
-        ({"command": "x", "env": {"API_KEY": SECRET}}, "env.API_KEY"),
-        ({"command": "x", "env": {"API_KEY": f"${{KEY:-{SECRET}}}"}}, "env.API_KEY"),
-        ({"command": "x", "args": ["--token", SECRET]}, "args"),
-        ({"url": f"wss://a.example/?key={SECRET}"}, "url"),
-        (
-            {"url": "wss://a.example", "headers": {"Authorization": f"Bearer {SECRET}"}},
-            "headers.Authorization",
-        ),
+        {"command": "x", "env": {"API_KEY": SECRET + " '\"\\n\r\n#$A é", "MODE": "fast"}},
+        {"command": "x", "env": {"DATABASE": f"postgres://ann:{SECRET}@db/shop"}},
+        {"command": "x", "args": ["--token", SECRET, f"--api-key={SECRET}2"]},
+        {"url": f"wss://a.example/?key={SECRET}"},
+        {"url": "wss://a.example", "headers": {"Authorization": f"Bearer {SECRET}"}},
     ],
 )
-def test_literal_secret_is_pointed_out_but_not_shown_and_makes_a_new_config_private(project, entry, key):
+def test_literal_secret_reaches_its_server_from_a_private_file_that_git_ignores(project, entry):
+    assert not project.take({"s": entry}, dry_run=True).written
+    assert not (project.folder / ".warmline-secrets").exists()
     report = project.take({"s": entry})
-    assert f"literal secret in {key}." in report.servers[0].notes[-1]
-    assert SECRET not in repr(report)
+    assert SECRET not in repr(report) + project.config.read_text()
+    server = project.servers["s"]
+    [file] = server.env_file
+    assert file.stat().st_mode & 0o777 == 0o600
+    assert (server.url, list(server.args)) == (entry.get("url"), entry.get("args", []))
+    assert server.headers == entry.get("headers", {})
+    assert entry.get("env", {}).items() <= server.env.items()
+    subprocess.run(["git", "init", "-q"], check=True)
+    subprocess.run(["git", "check-ignore", "-q", file], check=True)
+    assert project.one(entry).status == "present"
+
+
+def test_each_account_keeps_its_own_secret_and_no_file_of_secrets_is_replaced(project):
+    earlier = project.write(".warmline-secrets/a.env", "TOKEN=earlier")
+    project.take({name: {"command": "x", "env": {"TOKEN": SECRET + name}} for name in "ab"})
+    assert [server.env for server in project.servers.values()] == [{"TOKEN": SECRET + name} for name in "ab"]
+    assert earlier.read_text() == "TOKEN=earlier"
+
+
+def test_secret_that_is_a_default_is_pointed_out_and_makes_a_new_config_private(project):
+    outcome = project.one({"command": "x", "env": {"API_KEY": f"${{KEY:-{SECRET}}}"}})
+    assert "literal secret in env.API_KEY." in outcome.notes[-1]
     assert project.config.stat().st_mode & 0o777 == 0o600
 
 

@@ -8,18 +8,24 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, TypeAlias
 
-from warmline.base.documents import KeyPath, ParsedDocument, from_json
+from warmline.base.documents import KeyPath, ParsedDocument, from_json, from_toml
 from warmline.base.errors import BadFile
 from warmline.base.files import read_text
 from warmline.base.values import Json, Object
 
-# The keys that lead to the servers in: most clients; VS Code's mcp.json; its settings.json, nested or dotted.
-_SECTIONS = (("mcpServers",), ("servers",), ("mcp", "servers"), ("mcp.servers",))
+# The keys that lead to the servers in: most clients; VS Code's mcp.json; its settings.json, nested or dotted;
+# Codex.
+_SECTIONS = (("mcpServers",), ("servers",), ("mcp", "servers"), ("mcp.servers",), ("mcp_servers",))
 _INPUTS = (("inputs",), ("mcp", "inputs"), ("mcp.inputs",))
 # Claude Code keeps the history of every project in the same file as its servers.
 _LARGEST = 256 * 1024 * 1024
 _USER_FILES = ("claude_desktop_config.json", ".claude.json")
+_CLIENT_FOLDERS = (".vscode", ".cursor", ".codex", ".gemini")
+
+ClientKind: TypeAlias = Literal["codex", "gemini", "desktop", "other"]
+"""The clients that read an entry in a way of their own."""
 
 
 class Untranslatable(Exception):
@@ -44,19 +50,26 @@ class ClientFile:
     entries: list[ClientEntry]
     inputs: dict[str, Object]
     """What VS Code asks its user for, by id."""
+    kind: ClientKind
 
 
 def read_client(path: Path) -> ClientFile:
     """Raises BadFile if the file cannot be read or lists no server."""
-    document = read_json(path)
+    if path.suffix.lower() == ".toml":
+        document = from_toml.parse(path, read_text(path, _LARGEST))
+    else:
+        document = read_json(path)
     sections = [keys for keys in _SECTIONS if at(document.value, keys) is not None]
     workspace = _workspace(Path(os.path.abspath(path)))
     entries = [entry for keys in sections for entry in _entries(document, keys, workspace)]
     entries += _project_entries(document)
+    if not (entries or sections):
+        entries = _flat_entries(document, workspace)
     if not entries:
         raise BadFile(
             f"{path}:1: This file lists no MCP servers. Name one that has them under "
-            '"mcpServers" or "servers", as in {"mcpServers": {"git": {"command": "mcp-server-git"}}}.'
+            '"mcpServers", "servers" or "mcp_servers", as in '
+            '{"mcpServers": {"git": {"command": "mcp-server-git"}}}.'
         )
     inputs = {
         str(each["id"]): each
@@ -65,7 +78,7 @@ def read_client(path: Path) -> ClientFile:
         if isinstance(each, dict) and "id" in each
     }
     section = next(iter(sections), _SECTIONS[0])
-    return ClientFile(document, section, entries, inputs)
+    return ClientFile(document, section, entries, inputs, _kind(path, section))
 
 
 def read_json(path: Path) -> ParsedDocument:
@@ -73,24 +86,47 @@ def read_json(path: Path) -> ParsedDocument:
     return from_json.parse_with_comments(path, read_text(path, _LARGEST).rstrip() or "{}")
 
 
-def snippet(client: ClientFile, config: Path, env: dict[str, str]) -> Object:
-    """What takes the place of the imported servers in the client's file."""
+def snippet(client: ClientFile, config: Path, env: dict[str, str], needed: list[str]) -> Object:
+    """What takes the place of the imported servers in the client's file. They read the `needed` variables."""
     # By its full path, since a desktop app does not have the PATH of a shell.
     script = Path(sysconfig.get_path("scripts"), "warmline")
     args = ["mcp", "-c", str(config)]
     server: Object = {}
-    if client.section != ("mcpServers",):
+    if client.section not in (("mcpServers",), ("mcp_servers",)):
         server["type"] = "stdio"
     if os.access(script, os.X_OK):
         server |= {"command": str(script), "args": args}
     else:
         server |= {"command": sys.executable, "args": ["-m", "warmline", *args]}
+    # These two keep their own environment from a server, unless its entry asks.
+    if client.kind == "codex" and needed:
+        server["env_vars"] = needed
+    if client.kind == "gemini":
+        env = env | {name: f"${name}" for name in needed}
     if env:
         server["env"] = env
     shape: Object = {"warmline": server}
     for key in reversed(client.section):
         shape = {key: shape}
     return shape
+
+
+def _kind(path: Path, section: tuple[str, ...]) -> ClientKind:
+    if section == ("mcp_servers",):
+        return "codex"
+    if path.name == "claude_desktop_config.json":
+        return "desktop"
+    is_geminis = path.name in ("settings.json", "gemini-extension.json") and section == ("mcpServers",)
+    return "gemini" if is_geminis or path.absolute().parent.name == ".gemini" else "other"
+
+
+def _flat_entries(document: ParsedDocument, workspace: Path | None) -> list[ClientEntry]:
+    """A plugin of Claude Code has its servers at the top level."""
+    members = document.value if isinstance(document.value, dict) else {}
+    servers = {name: value for name, value in members.items() if isinstance(value, dict)}
+    if not any("command" in server or "url" in server for server in servers.values()):
+        return []
+    return [ClientEntry(name, value, (name,), workspace) for name, value in servers.items()]
 
 
 def _project_entries(document: ParsedDocument) -> Iterator[ClientEntry]:
@@ -117,7 +153,7 @@ def _entries(
 
 def _workspace(path: Path) -> Path | None:
     folder = path.parent
-    if folder.name in (".vscode", ".cursor"):
+    if folder.name in _CLIENT_FOLDERS:
         return None if folder.parent == Path.home() else folder.parent
     in_vscode_profile = folder.name == "User" or folder.parent.parts[-2:] == ("User", "profiles")
     if path.name in _USER_FILES or in_vscode_profile:

@@ -15,7 +15,7 @@ from warmline.base.documents import read_document
 from warmline.base.errors import BadFile, InvalidRequest
 from warmline.base.locate import FILE_NAME, find_config
 from warmline.base.values import Object, matches
-from warmline.config.importing import config_file, names
+from warmline.config.importing import config_file, names, secret_files
 from warmline.config.importing.clients import ClientEntry, ClientFile, Untranslatable, read_client, snippet
 from warmline.config.importing.restrictions import Restrictions
 from warmline.config.importing.translation import Translation, translate
@@ -23,7 +23,7 @@ from warmline.config.load import load, parse_server
 from warmline.config.settings import Http
 
 _PROGRAM = ("url", "command", "args", "cwd")
-_CONNECTION = (*_PROGRAM, "transport", "headers", "env")
+_CONNECTION = (*_PROGRAM, "transport", "headers", "env", "env_file", "isolate")
 _PACKAGE = re.compile(r"(?:.*/)?warmline(?:[\[@=<>~].*)?")
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
@@ -68,9 +68,13 @@ def import_file(source: Path, config: Path | None = None, *, dry_run: bool = Fal
         if merge.added:
             data = config_file.with_servers(path, merge.added)
             if not dry_run:
+                for file, variables in merge.secret_files.items():
+                    secret_files.write(file, variables)
                 config_file.replace(path, data, private=merge.has_secrets)
     written = bool(merge.added) and not dry_run
-    return ImportReport(path, written, outcomes, warnings, snippet(client, path, merge.env))
+    return ImportReport(
+        path, written, outcomes, warnings, snippet(client, path, merge.env, list(merge.needed))
+    )
 
 
 def _target(config: Path | None) -> Path:
@@ -94,6 +98,9 @@ class _Merge:
             self._servers = dict(written.get("servers") or {})
             self._rules = written.get("tools") or {}
         self.added: Object = {}
+        self.secret_files: dict[Path, dict[str, str]] = {}
+        self.needed: dict[str, None] = {}
+        """The environment variables that the servers read, in order."""
         self.has_secrets = False
         self.env: dict[str, str] = {}
         """What the client should hand to `warmline mcp`, so that it goes on asking for its inputs."""
@@ -115,11 +122,31 @@ class _Merge:
         except Untranslatable as error:
             return ImportOutcome(*where, "failed", notes=[str(error)])
         self.env |= {variable: f"${{input:{id}}}" for variable, id in found.prompts.items()}
+        self.needed |= dict.fromkeys(found.needed)
         return outcome
 
     def _find(self, server: Object) -> str | None:
         # As written, not as expanded: two accounts' tokens look alike while both are unset.
-        return next((name for name, old in self._servers.items() if _same(old, server, _CONNECTION)), None)
+        moved = secret_files.move_secrets(server)
+        for name, old in self._servers.items():
+            if _same(old, server, _CONNECTION):
+                return str(name)
+            file = secret_files.own_file(old)
+            if file and _same(old, moved.with_file(file), _CONNECTION) and self._holds(file, moved):
+                return str(name)
+        return None
+
+    def _holds(self, file: str, moved: secret_files.Moved) -> bool:
+        path = self._folder / file
+        return self.secret_files.get(path) == moved.variables or moved.is_in(path)
+
+    def _with_secret_file(self, name: str, moved: secret_files.Moved) -> Object:
+        """A file that holds other secrets is never replaced."""
+        for file in secret_files.file_names(name):
+            if not os.path.lexists(self._folder / file) or self._holds(file, moved):
+                break
+        self.secret_files[self._folder / file] = moved.variables
+        return moved.with_file(file)
 
     def _still_served(self, entry: ClientEntry) -> list[str]:
         with suppress(Untranslatable):
@@ -156,24 +183,31 @@ class _Merge:
 
     def _add(self, entry: ClientEntry, found: Translation) -> tuple[str, list[str]]:
         notes = list(found.notes)
+        moved = secret_files.move_secrets(found.server)
         for name in names.candidates(entry.name):
             if name not in self._servers:
                 break
-            if _same(self._servers[name], found.server, _PROGRAM):
+            if any(_same(self._servers[name], each, _PROGRAM) for each in (found.server, moved.server)):
                 # Most likely imported before and then edited, say to take a secret out.
                 raise Untranslatable(
                     f"The config has it as {name!r} with other settings, which were kept. "
                     "To have both, rename one of them."
                 )
             notes.append(f"A different server is already called {name!r}.")
-        server = found.server
+        server = moved.server
         if rules := self._rules_of(entry, name):
-            server = server | {"tools": rules}
             notes.append(f"The client's limits on its tools became rules: {', '.join(rules)}.")
-        if found.secrets:
+        if found.timeout:
+            rules["*"] = rules.get("*", {}) | {"timeout": found.timeout}
+        if moved.variables:
+            server = self._with_secret_file(name, moved)
+            notes.append(f"Its secrets go in {secret_files.own_file(server)}, which git ignores.")
+        if rules:
+            server = server | {"tools": rules}
+        if left := secret_files.literal_secrets(server):
             self.has_secrets = True
             notes.append(
-                f"The config gets a literal secret in {', '.join(found.secrets)}. "
+                f"The config gets a literal secret in {', '.join(left)}. "
                 "Keep the file out of version control, or write ${VARIABLE} there."
             )
         self._servers[name] = self.added[name] = server

@@ -8,36 +8,49 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from warmline.base.values import Object
-from warmline.config.importing.clients import Untranslatable
+from warmline.base.values import Json
+from warmline.config.importing.clients import ClientFile, Untranslatable
 
 _ANY = re.compile(r"\$\{(?:((?:(?!\$\{)[^}])*)\})?")
 _ENVIRONMENT = re.compile(r"(?:env:)?([A-Za-z_]\w*)(?::-(.*))?", re.ASCII | re.DOTALL)
 _WRITTEN = re.compile(r"\$\$\{|\$\{\w+:-([^}]*)\}")
-_WORKSPACE = ("workspaceFolder", "workspaceRoot", "CLAUDE_PROJECT_DIR")
+_BARE = re.compile(r"\$([A-Za-z_]\w*)", re.ASCII)
+_WORKSPACE = ("workspaceFolder", "workspaceRoot", "workspacePath", "CLAUDE_PROJECT_DIR")
 _OF_THE_EDITOR = re.compile(r"(command|config|workspaceFolder):(?!-)")
 _UNSET = "-is-not-set"
+
+WORKSPACE = "${workspaceFolder}"
+REFERENCE = re.compile(r"\$\$\{|\$\{[^}]*\}")
+"""In a translated value: a variable, or the escape that keeps text from being one."""
 
 
 @dataclass(slots=True)
 class Variables:
     """Translates the values of one server, and remembers what they needed."""
 
-    workspace: Path
-    inputs: Mapping[str, Object]
+    client: ClientFile
     required: dict[str, None] = field(default_factory=dict)
     """The environment variables for which the client had no default, in order."""
     prompts: dict[str, str] = field(default_factory=dict)
     """The id of the input that each of these environment variables stands for."""
-    used_workspace: bool = False
 
     def translate(self, text: str, key: str, keep: Collection[str] = ()) -> str:
         """A value of that key of a server. A `${NAME}` in `keep` stays literal. Raises Untranslatable."""
+        if self.client.kind == "codex":  # It has no variables.
+            return escape(text)
+        if self.client.kind == "gemini":
+            text = _BARE.sub(r"${\1}", text)
         return _ANY.sub(lambda match: self._replace(match, key, keep), text)
+
+    def reference(self, name: Json, key: str) -> str:
+        """A whole value that is to come from that environment variable. Raises Untranslatable."""
+        if not isinstance(name, str) or not _BARE.fullmatch(f"${name}"):
+            raise Untranslatable(f"Its {key} does not name a variable. Use letters, digits and '_'.")
+        self.required[name] = None
+        return f"${{{name}:-{'' if key == 'env' else placeholder(name)}}}"
 
     def _replace(self, match: re.Match[str], key: str, keep: Collection[str]) -> str:
         inner = match[1] or ""
@@ -53,22 +66,25 @@ class Variables:
             return escape(match[0])
         if match.string.endswith("$", 0, match.start()):
             raise Untranslatable(f"In {key}, a '$' stands right before a variable. Move it into the value.")
+        if name in _WORKSPACE:
+            return WORKSPACE
+        if name == "workspaceFolderBasename":
+            return "${workspaceFolderBasename}"
         if default is None:
             self.required[name] = None
             default = _placeholder(name, key, match)
         return f"${{{name}:-{default}}}"
 
     def _known(self, name: str) -> str | None:
-        if name in (*_WORKSPACE, "workspaceFolderBasename"):
-            self.used_workspace = True
-            return str(self.workspace) if name in _WORKSPACE else self.workspace.name
+        if name in ("CLAUDE_PLUGIN_ROOT", "extensionPath"):
+            return os.path.dirname(os.path.abspath(self.client.document.path))
         return {"userHome": os.path.expanduser("~"), "pathSeparator": os.sep, "/": os.sep}.get(name)
 
     def _input(self, id: str) -> tuple[str, str | None]:
         # The prefix keeps an input called `path` or `user` from reading the variable of that name.
         name = "INPUT_" + re.sub(r"[^A-Za-z0-9]", "_", id).upper()
         self.prompts[name] = id
-        default = self.inputs.get(id, {}).get("default")
+        default = self.client.inputs.get(id, {}).get("default")
         if isinstance(default, str) and not re.search(r"\$\{|\}", default):
             return name, default
         return name, None
@@ -84,6 +100,14 @@ def with_defaults(written: str) -> str:
     return _WRITTEN.sub(lambda match: "${" if match[1] is None else match[1], written)
 
 
+def names_workspace(written: str) -> bool:
+    return any(each.startswith("${workspaceFolder") for each in REFERENCE.findall(written))
+
+
+def placeholder(name: str) -> str:
+    return name + _UNSET
+
+
 def is_placeholder(text: str) -> bool:
     """Whether the text awaits a value, from the daemon's environment or from the server's own."""
     return _UNSET in text or bool(re.search(r"\$\{\w+\}", text))
@@ -97,4 +121,4 @@ def _placeholder(name: str, key: str, match: re.Match[str]) -> str:
         # No resolver answers for .invalid, so the headers are sent to nobody.
         host = f"{name}{_UNSET}.invalid"
         return f"https://{host}" if match.start() == 0 else host
-    return name + _UNSET
+    return placeholder(name)
