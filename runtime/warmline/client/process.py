@@ -29,7 +29,8 @@ _STDERR_LIMIT = 4000
 
 def start(place: Place) -> bool:
     """Return once a daemon answers there. True if this call launched it. See `connect_or_launch`."""
-    connection, launched = connect_or_launch(place, {})
+    # A daemon that is too old to know of workspaces refuses this, and is reported as such.
+    connection, launched = connect_or_launch(place, {"workspace": os.sep})
     connection.close()
     return launched
 
