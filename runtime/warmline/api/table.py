@@ -48,8 +48,8 @@ _ASSEMBLY = (
 )
 _ENTITY = "entity, attributes: {KEY: text}, observations, relations: [{id, subject, relation, object}]"
 _QUESTION = (
-    "{question, kind, status, tool, args, caller?, session?, owner?, run?, step?, message?, schema?, asked, "
-    "expires, answered?, by?, note?, content?}"
+    "{question, kind, status, tool, args, caller?, session?, owner?, workspace?, run?, step?, message?, "
+    "schema?, asked, expires, answered?, by?, note?, content?}"
 )
 _REPORT = "a run's report"
 
