@@ -8,7 +8,7 @@ import pytest
 from mcp import Client
 
 from tests.everything import free_port, listener
-from tests.harness import SERVERS, Daemon, until
+from tests.harness import ROOT, SERVERS, Daemon, until
 from tests.servers.launch import Quirky, tool_names
 from tests.servers.web import Web
 from tests.web import Bearer
@@ -49,9 +49,9 @@ def shared(tmp_path_factory):
     assert [entry for entry in daemon.log() if "exception" in entry] == []
 
 
-def attached(daemon, **options):
+def attached(daemon, hello=None, **options):
     """A bare MCP client on the socket."""
-    line = daemon.connect()
+    line = daemon.connect(**hello or {})
     line.ask("mcp.attach", **options)
     line.hello = line.ask("initialize", protocolVersion="2025-11-25", capabilities={})
     return line
@@ -105,6 +105,28 @@ async def test_resources_of_a_stateless_server_can_be_watched_in_both_eras(share
         assert (await asyncio.wait_for(anext(aiter(subscription)), 30)).uri == "note://b"
     old.read()
     assert old.events == [{"uri": "note://a"}]
+
+
+@pytest.mark.parametrize("isolate", ["session", "workspace"])
+def test_update_from_an_isolated_server_reaches_only_its_own_watchers(shared, tmp_path, isolate):
+    uri = "test://watched-resource"
+    server = {
+        "command": sys.executable,
+        "args": ["-S", str(ROOT / "conformance/fixtures.py")],
+        "isolate": isolate,
+    }
+    shared.line.ask("servers.add", name=isolate, server=server)
+    clients = []
+    for name in ("a", "b"):
+        (tmp_path / name).mkdir()
+        hello = {"workspace": str(tmp_path / name)}
+        clients.append(attached(shared, hello, server=isolate, session=name))
+        clients[-1].ask("resources/subscribe", uri=uri)
+    clients[0].ask("tools/call", name="touch_resources")
+    for client in clients:
+        client.ask("ping")
+    shared.line.ask("servers.remove", name=isolate)
+    assert [{"uri": uri} in client.events for client in clients] == [True, False]
 
 
 def test_templated_resource_goes_to_its_server_though_nothing_was_listed(shared):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import filterfalse
@@ -50,6 +50,8 @@ class Registry:
         self.own_backend: Backend
         self.listeners: set[Callable[[str, str, Object], None]] = set()
         """Each hears `(server, method, params)` of servers' notifications, and of changes to their tools."""
+        self.scoped_listeners: set[Callable[[str, Hashable, str, Object], None]] = set()
+        """Each hears `(server, scope, method, params)` of what a session's or project's connection sends."""
         self.before_launch_in: Callable[[str], None] = lambda folder: None
         """Is told each workspace's folder before a process is launched there."""
         self._configured: set[str] = set()
@@ -167,6 +169,10 @@ class Registry:
     def announce(self, server: str, method: str, params: Object) -> None:
         for listener in list(self.listeners):
             listener(server, method, params)
+
+    def announce_within(self, server: str, scope: Hashable, method: str, params: Object) -> None:
+        for listener in list(self.scoped_listeners):
+            listener(server, scope, method, params)
 
     async def close(self) -> None:
         """End every server at once, those that were still draining too."""

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 from math import inf
 from typing import Protocol
 
@@ -62,6 +63,8 @@ class ToolCatalog(WorkspaceHost, Protocol):
 
     def announce(self, server: str, method: str, params: Object) -> None: ...
 
+    def announce_within(self, server: str, scope: Hashable, method: str, params: Object) -> None: ...
+
 
 class UpstreamServer:
     """The `Backend` of that server."""
@@ -79,6 +82,7 @@ class UpstreamServer:
         if server.isolate == "workspace":
             self.workspaces = WorkspacePools(name, server, shared, self, catalog)
         self._isolation = self.workspaces or Isolation(name, server, shared, self)
+        self._isolation.announce = partial(catalog.announce_within, name)
         self.tools: dict[str, RegisteredTool] = {}
         self.capabilities: Object = {}
         self.warnings: list[str] = []
@@ -190,6 +194,12 @@ class UpstreamServer:
             self._lists = self._lists | {method: listed}
             self._store_listing([tool.definition for tool in self.tools.values()])
         return listed
+
+    def scope_of(self, caller: Caller, session: str | None) -> Hashable:
+        """What tells the caller's own connection from those of others. None if they share one."""
+        if self.workspaces:
+            return caller.workspace
+        return (caller.namespace, session) if self.server.isolate else None
 
     def was_reset(self, scope: Hashable) -> bool:
         return self._resets.take(scope)

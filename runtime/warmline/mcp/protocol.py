@@ -50,6 +50,7 @@ LISTS = {
 """For each paged list: the field that holds its items, and the key that tells them apart."""
 
 RESOURCE_UPDATED = "notifications/resources/updated"
+RESOURCES_CHANGED = "notifications/resources/list_changed"
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 LOG_MESSAGE = "notifications/message"
 LIST_CHANGES = {

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from warmline.base.errors import Overloaded
 from warmline.base.tasks import Tasks
 from warmline.base.values import Json, Object
 from warmline.config.settings import PoolSize, Server
+from warmline.mcp import protocol
 from warmline.upstream.carriers import SharedSettings
 from warmline.upstream.connection import Connection
 from warmline.upstream.pool import MAX_SESSIONS, Observer, Pool
@@ -29,6 +31,8 @@ class Isolation:
         self._server = server
         self._shared = shared
         self._observer: Observer = _SessionObserver(observer)
+        self.announce: Callable[[Hashable, str, Object], None] = lambda scope, method, params: None
+        """Is told the notifications that only the callers of one scope may hear."""
         self._loop = asyncio.get_running_loop()
         self._pools: dict[Hashable, Pool] = {}
         self._timers: dict[Hashable, asyncio.TimerHandle] = {}
@@ -73,7 +77,8 @@ class Isolation:
         return replace(self._server, pool=PoolSize(), idle=None)
 
     def _new_pool(self, scope: Hashable) -> Pool:
-        return Pool(self._name, self._settings_of(scope), self._shared, self._observer)
+        observer = _ScopedObserver(self._observer, partial(self.announce, scope))
+        return Pool(self._name, self._settings_of(scope), self._shared, observer)
 
     def _longest_idle(self) -> Hashable:
         idle = [scope for scope, pool in self._pools.items() if not pool.busy]
@@ -95,6 +100,31 @@ class Isolation:
     def _end(self, scope: Hashable) -> None:
         self._timers.pop(scope).cancel()
         self._closing.spawn(self._pools.pop(scope).close())
+
+
+class _ScopedObserver:
+    """Tells a scope's own callers what its connection announces."""
+
+    def __init__(self, inner: Observer, announce: Callable[[str, Object], None]) -> None:
+        self._inner = inner
+        self._announce = announce
+
+    async def on_first_connection(self, connection: Connection) -> None:
+        await self._inner.on_first_connection(connection)
+        if "resources" in connection.client.capabilities:
+            self._announce(protocol.RESOURCES_CHANGED, {})  # Its watchers subscribe again.
+
+    def on_event(self, connection: Connection, method: str, params: Object) -> None:
+        if method in (protocol.RESOURCE_UPDATED, protocol.RESOURCES_CHANGED, protocol.LOG_MESSAGE):
+            self._announce(method, params)
+        else:
+            self._inner.on_event(connection, method, params)
+
+    def on_connection_lost(self) -> None:
+        self._inner.on_connection_lost()
+
+    def schema_of(self, tool: str) -> Json:
+        return self._inner.schema_of(tool)
 
 
 class _SessionObserver:

@@ -36,6 +36,7 @@ class ServerLists:
         """By server, method, and the scope that has a connection of its own."""
         self._changed: set[tuple[str, str, Hashable]] = set()
         registry.listeners.add(self._on_notification)
+        registry.scoped_listeners.add(self._on_scoped_notification)
 
     async def of_each(
         self, sources: list[UpstreamServer], method: str, caller: Caller, session: str | None, *, alone: bool
@@ -106,15 +107,15 @@ class ServerLists:
             self._registry.announce(server, f"notifications/{method.partition('/')[0]}/list_changed", {})
 
     def _on_notification(self, server: str, method: str, params: Object) -> None:
-        if method == "notifications/resources/list_changed":
+        if method == protocol.RESOURCES_CHANGED:
             self._changed.update(key for key in self._last if key[0] == server)
+
+    def _on_scoped_notification(self, server: str, scope: Hashable, method: str, params: Object) -> None:
+        if method == protocol.RESOURCES_CHANGED:
+            self._changed.update(key for key in self._last if (key[0], key[2]) == (server, scope))
 
 
 def _key(
     source: UpstreamServer, method: str, caller: Caller, session: str | None
 ) -> tuple[str, str, Hashable]:
-    if source.workspaces:
-        return source.name, method, caller.workspace
-    if source.server.isolate:
-        return source.name, method, (caller.namespace, session)
-    return source.name, method, None
+    return source.name, method, source.scope_of(caller, session)

@@ -7,6 +7,7 @@ to a client that did not ask for it, or whose grant does not cover its server.
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Hashable
 from contextlib import suppress
 
 from warmline.base import access
@@ -34,6 +35,7 @@ class Notifications:
         """Have the server announce list changes and updates of watched resources, until its peer closes."""
         forwarder = _ChangeForwarder(self._registry, client, server)
         self._registry.listeners.add(forwarder.on_notification)
+        self._registry.scoped_listeners.add(forwarder.on_scoped_notification)
         server.peer.closed.add_done_callback(lambda _: forwarder.stop())
 
     async def subscribe(self, client: GatewayClient, request: McpRequest) -> Object:
@@ -41,9 +43,6 @@ class Notifications:
         if len(client.watched) >= MAX_WATCHED:
             raise Overloaded(f"This client watches {MAX_WATCHED} resources. Unsubscribe from some.")
         source, _ = await self._resources.ask_owner(client, uri, "resources/subscribe", request)
-        if source.server.isolate:
-            message = f"Server '{source.name}' is isolated, so its resources cannot be watched. Read them."
-            raise RemoteError.of(protocol.INVALID_PARAMS, message)
         client.watched[uri] = source.name
         return {}
 
@@ -89,7 +88,13 @@ class _ChangeForwarder:
             if "/resources/" in method and source in client.watched.values() and source not in self._renewals:
                 self._renewals[source] = asyncio.create_task(self._renew(self._registry.sources[source]))
 
+    def on_scoped_notification(self, source: str, scope: Hashable, method: str, params: Object) -> None:
+        server = self._registry.sources.get(source)
+        if server and server.scope_of(self._guest.caller, self._guest.session) == scope:
+            self.on_notification(source, method, params)
+
     def stop(self) -> None:
+        self._registry.scoped_listeners.discard(self.on_scoped_notification)
         self._registry.listeners.discard(self.on_notification)
         for renewal in self._renewals.values():
             renewal.cancel()
