@@ -1,36 +1,35 @@
-"""The command that `conformance client` runs. It drives Warmline's upstream client against the given URL."""
+"""The command that `conformance client` runs. It drives a real daemon whose one server has the given URL."""
 
-import asyncio
+import fcntl
 import json
 import os
 import sys
-import tempfile
-from pathlib import Path
+from contextlib import closing
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
-from warmline.api.input import ClientInput
-from warmline.api.method import ClientConnection
-from warmline.base.caller import Caller
-from warmline.base.errors import ToolError, WarmlineError
-from warmline.base.redaction import Secrets
-from warmline.config.settings import Limits, Server
-from warmline.dispatch.archive import Archive
-from warmline.dispatch.call import Call
-from warmline.dispatch.memo import Memo
-from warmline.dispatch.registry import Registry
-from warmline.dispatch.send import Sender, ask
-from warmline.store.sqlite import SqliteStore
-from warmline.upstream.carriers import SharedSettings
-from warmline.upstream.children import Children
+import warmline.testing
+from warmline import ToolError, Unavailable, WarmlineError
 
-CALLER = Caller()
+CONTEXT = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
 EXAMPLES = {"string": "example", "number": 2, "integer": 2, "boolean": True, "object": {}, "array": []}
+MAX_LOGINS = 3
+
+
+def server_entry(url):
+    """What a user would write, given what the scenario has registered for them."""
+    oauth = {key: CONTEXT[key] for key in ("client_id", "client_secret") if key in CONTEXT}
+    if os.environ.get("MCP_CONFORMANCE_SCENARIO") == "auth/basic-cimd":
+        oauth["client_id"] = "https://conformance-test.local/client-metadata.json"
+    if oauth:
+        return {"url": url, "oauth": oauth}
+    return {"url": url}
 
 
 def calls_for(tools):
     """The calls that the scenario asks for; failing that, each tool once."""
-    context = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
-    if "toolCalls" in context:
-        return [(call["name"], call["arguments"]) for call in context["toolCalls"]]
+    if "toolCalls" in CONTEXT:
+        return [(call["name"], call["arguments"]) for call in CONTEXT["toolCalls"]]
     if "json_schema_echo" in tools:
         return [("json_schema_echo", {"schema": tools["json_schema_2020_12_tool"].input_schema})]
     return [(name, example(tool.input_schema)) for name, tool in tools.items()]
@@ -41,42 +40,77 @@ def example(schema):
     return {name: EXAMPLES.get(properties.get(name, {}).get("type")) for name in schema.get("required", [])}
 
 
-async def accept(_method, _params):
-    """A client that accepts each form as it stands."""
-    return {"action": "accept"}
+def fetch(url, method="GET", body=None, headers=None):
+    """The response's headers and body. No redirect is followed."""
+    parts = urlsplit(url)
+    with closing(HTTPConnection(parts.netloc)) as connection:
+        connection.request(method, f"{parts.path}?{parts.query}", body, headers or {})
+        response = connection.getresponse()
+        return response.headers, response.read()
 
 
-async def exercise(source):
-    answers = ClientInput(ClientConnection(CALLER, lambda *_: None, accept))
-    await source.reach(patient=False)
-    for name, args in calls_for(source.tools):
-        # Below the dispatcher, which would refuse the arguments that one scenario makes invalid on purpose.
-        tool, deadline = source.tools[name], asyncio.get_running_loop().time() + 20
-        sent = await Sender.of_call(
-            source, Call(CALLER, tool.name, args, input=answers), tool, deadline
-        ).run()
-        if sent.error and not isinstance(sent.error, ToolError):  # Some list a tool that they do not serve.
-            raise sent.error
-    for kind, key, fetch in [("resources", "uri", "resources/read"), ("prompts", "name", "prompts/get")]:
-        if kind in source.capabilities:
-            for item in (await ask(source, f"{kind}/list", {}, CALLER, None))[kind]:
-                await ask(source, fetch, {key: item[key]}, CALLER, None)
+def log_in(wl):
+    """As a browser whose user agrees at once."""
+    if url := wl.login("suite"):
+        headers, _ = fetch(url)
+        fetch(headers["Location"])
+        wl.finish_login("suite")
 
 
-async def main(url, folder):
-    store = await SqliteStore.open(folder / "store.db")
-    surroundings = SharedSettings(Children(folder), Secrets(), Limits(), lambda *key: ".".join(key))
-    registry = Registry(surroundings, Memo(2**20), Archive(store), folder)
-    try:
-        await exercise(registry.add("suite", Server(url=url)))
-    finally:
-        await registry.close()
-        await store.close()
+def ask_gateway(wl, method, params):
+    meta = {
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {},
+    }
+    headers = {
+        "Content-Type": "application/json",
+        "Accept": "application/json, text/event-stream",
+        "MCP-Protocol-Version": "2026-07-28",
+        "Mcp-Method": method,
+    }
+    if params:
+        [headers["Mcp-Name"]] = params.values()
+    message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": meta}}
+    _, body = fetch(f"{wl.request('status')['url']}/mcp/suite", "POST", json.dumps(message), headers)
+    return json.loads(body).get("result", {})
+
+
+def exercise(wl):
+    tools = {
+        tool.name.removeprefix("suite__"): tool for tool in wl.tools() if tool.name.startswith("suite__")
+    }
+    server = wl.status().servers["suite"]
+    if server.state != "ready":
+        raise Unavailable(server.error or server.state)
+    for name, args in calls_for(tools):
+        try:
+            wl.call(f"suite__{name}", args, on_input=lambda _: {})  # It accepts each form as it stands.
+        except ToolError:
+            continue  # Some list a tool that they do not serve.
+    for kind, key, method in [("resources", "uri", "resources/read"), ("prompts", "name", "prompts/get")]:
+        for item in ask_gateway(wl, f"{kind}/list", {}).get(kind, []):
+            ask_gateway(wl, method, {key: item[key]})
+
+
+def main(url):
+    config = {"memory": {"embeddings": "off"}, "http": {"auth": "none"}}
+    with warmline.testing.daemon(config) as wl:
+        wl.add_server("suite", server_entry(url))
+        for _ in range(MAX_LOGINS):
+            try:
+                return exercise(wl)
+            except Unavailable:
+                if wl.status().servers["suite"].state != "needs_login":
+                    raise
+            log_in(wl)
+        return exercise(wl)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as temporary:
-        try:
-            asyncio.run(main(sys.argv[-1], Path(temporary)))
-        except WarmlineError as error:
-            sys.exit(f"{error.kind}: {error.message}")
+    try:
+        # The suite starts all scenarios at once. Some are timed, so their daemons take turns.
+        with open(sys.argv[1], "w") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            main(sys.argv[-1])
+    except WarmlineError as error:
+        sys.exit(f"{error.kind}: {error.message}")

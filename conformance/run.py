@@ -1,7 +1,7 @@
 """Run the official MCP conformance suite against the gateway and against the upstream client.
 
-`make conformance` installs the suite and runs this. It fails on any failure that the two lists of expected
-failures do not name, and on any entry of theirs that no longer fails.
+`make conformance` installs the suite and runs this. It fails unless every required scenario passes with no
+warning. The scenarios that the suite does not score are only counted.
 """
 
 import json
@@ -73,40 +73,37 @@ def run_suite(side, revision, target, folder):
     return checks
 
 
-def judge(scenario, checks, expected):
-    """The verdict, and the entries of `expected` that it rests on. Prints what failed unexpectedly."""
-    faults = [check for check in checks if check["status"] in ("FAILURE", "WARNING")]
-    if checks and not faults:
-        return "passed" if any(check["status"] == "SUCCESS" for check in checks) else "skipped", set()
-    if scenario in expected:
-        return "expected", {scenario}
-    faults = faults or [{"id": "nothing", "errorMessage": "The suite checked nothing."}]
-    surprises = [fault for fault in faults if f"{scenario}:{fault['id']}" not in expected]
-    for fault in surprises:
-        print(f"FAILED {scenario}:{fault['id']}: {fault.get('errorMessage') or fault.get('description')}")
-    return "failed" if surprises else "expected", {f"{scenario}:{fault['id']}" for fault in faults}
+def judge(checks):
+    """The verdict on one scenario, and the reasons for a failure."""
+    faults = [
+        f"{check['id']}: {check.get('errorMessage') or check.get('description')}"
+        for check in checks
+        if check["status"] in ("FAILURE", "WARNING")
+    ]
+    if faults or not checks:
+        return "failed", faults or ["The suite checked nothing."]
+    if any(check["status"] == "SUCCESS" for check in checks):
+        return "passed", []
+    return "skipped", ["It did not apply."]
 
 
 def report(side, results):
-    """Print the counts of one side. Returns whether all is as expected."""
-    expected = set(read_yaml(HERE / f"{side}-expected.yaml")[side])
-    stale, failed = set(expected), 0
+    """Print the counts of one side. Returns whether every required scenario passed."""
+    all_passed = True
     for revision, checks in results.items():
         for kind, scenarios in zip(("required", "unscored"), scenarios_of(side, revision), strict=True):
             counts = Counter()
             for scenario in scenarios:
-                verdict, entries = judge(scenario, checks.get(scenario, []), expected)
+                verdict, reasons = judge(checks.get(scenario, []))
                 counts[verdict] += 1
-                stale -= entries
-            failed += counts["failed"]
+                if kind == "required" and verdict != "passed":
+                    all_passed = False
+                    print(f"FAILED {scenario}:", *reasons, sep="\n  ")
             print(
                 f"{side} {revision} {kind}: {counts['passed']} of {len(scenarios)} passed,"
-                f" {counts['skipped']} did not apply, {counts['expected']} failed as expected,"
-                f" {counts['failed']} failed"
+                f" {counts['skipped']} did not apply, {counts['failed']} failed"
             )
-    for entry in sorted(stale):
-        print(f"STALE {entry} no longer fails. Take it out of {side}-expected.yaml.")
-    return not (failed or stale)
+    return all_passed
 
 
 def try_gateway(folder):
@@ -124,7 +121,8 @@ def try_gateway(folder):
 
 
 def try_client(folder):
-    target = ["--command", shlex.join([sys.executable, str(HERE / "client.py")])]
+    command = shlex.join([sys.executable, str(HERE / "client.py"), str(folder / "turn")])
+    target = ["--command", command, "--timeout", "900000"]  # It includes the wait for a turn.
     return {revision: run_suite("client", revision, target, folder) for revision in REVISIONS}
 
 

@@ -79,6 +79,7 @@ def quick_tests(items):
 def own_home(tmp_path_factory, monkeypatch):
     """Keep every test away from the user's real config and daemon."""
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "user-config"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "user-state"))
     monkeypatch.delenv("WARMLINE_CONFIG", raising=False)
 
 

@@ -244,6 +244,8 @@ SOUND = {
     "text": "rows",
     "task": "Count the rows.",
     "name": "n",
+    "scopes": ["read"],
+    "redirect": "http://127.0.0.1/callback?code=c",
     "format": "openai",
     "tools": ["depot__*"],
     "timeout": "9s",

@@ -180,7 +180,7 @@ def test_refused_credentials_are_a_clear_error_at_start_and_later(web, serve):
     locked.on_post = challenge
     wl = serve(locked=locked.config, w=server.config)
     failure = wl.refused("tools.call", tool="locked__write")
-    assert (failure.kind, "OAuth" in failure.message) == ("unavailable", True)
+    assert (failure.kind, "warmline login locked" in failure.message) == ("unavailable", True)
     server.tricks.append(lambda exchange: exchange.answer(403))
     failure = wl.refused("tools.call", tool="w__write")
     assert (failure.kind, "403" in failure.message, "headers" in failure.message) == (

@@ -76,7 +76,7 @@ class AdminHandlers:
         self._started = time.time()
 
     def status(self, client: ClientConnection, params: Params) -> Object:
-        """The daemon's health. A server's `state` is `starting`, `ready`, `idle` or `down`.
+        """The daemon's health. A server's `state` is `starting`, `ready`, `idle`, `needs_login` or `down`.
 
         Its `warnings` tell of rules that do nothing, and of a `python:` file that was edited since its start.
 

@@ -14,6 +14,7 @@ from warmline.api import (
     connection,
     context,
     handoff,
+    logins,
     memory,
     questions,
     results,
@@ -27,6 +28,7 @@ from warmline.api.calls import CallHandlers
 from warmline.api.connection import ConnectionHandlers
 from warmline.api.context import ContextHandlers
 from warmline.api.handoff import HandoffHandlers
+from warmline.api.logins import LoginHandlers
 from warmline.api.memory import MemoryHandlers
 from warmline.api.method import Method, Params
 from warmline.api.questions import QuestionHandlers
@@ -75,6 +77,9 @@ METHODS: dict[str, Method] = {
     "mcp.attach": Method(connection.AttachMcp, ConnectionHandlers.attach_mcp, "{}", Scope.SOCKET),
     "servers.add": Method(admin.AddServer, AdminHandlers.add_server, _SERVER, Scope.SOCKET),
     "servers.remove": Method(admin.RemoveServer, AdminHandlers.remove_server, "{}", Scope.SOCKET),
+    "servers.login": Method(logins.BeginLogin, LoginHandlers.begin, "{url?}", Scope.ADMIN),
+    "servers.finish_login": Method(logins.FinishLogin, LoginHandlers.finish, _SERVER, Scope.ADMIN),
+    "servers.logout": Method(logins.LogOut, LoginHandlers.log_out, "{removed, revoked}", Scope.ADMIN),
     "memo.clear": Method(admin.ClearMemo, AdminHandlers.clear_memo, "{dropped}", Scope.ADMIN),
     "tools.list": Method(
         tools.ListTools,

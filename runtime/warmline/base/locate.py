@@ -21,6 +21,7 @@ from warmline.base.files import absolute, read_text
 from warmline.base.variables import expand
 
 FILE_NAME = "warmline.yaml"
+LOGINS = "warmline-logins"
 MAX_CONFIG_SIZE = 1024 * 1024
 
 _KEYS = ("state_dir", "socket")
@@ -121,6 +122,14 @@ def user_config() -> Path:
     if not os.path.isabs(folder):
         folder = os.path.expanduser("~/.config")
     return _real(Path(folder, "warmline", FILE_NAME))
+
+
+def logins_folder() -> Path:
+    """Where all of the user's daemons keep OAuth logins. `files` servers know it by its name."""
+    folder = os.environ.get("XDG_STATE_HOME", "")
+    if not os.path.isabs(folder):
+        folder = os.path.expanduser("~/.local/state")
+    return Path(folder, LOGINS)
 
 
 def prepare(place: Place) -> None:

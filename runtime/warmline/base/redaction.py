@@ -9,7 +9,7 @@ from warmline.base import values
 
 
 class Secrets:
-    """Strings to hide. They are only ever added: an old token may still be valid somewhere."""
+    """Strings to hide. Those of a config are only ever added: an old token may still be valid somewhere."""
 
     def __init__(self, known: Iterable[str] = ()) -> None:
         self._known: list[str] = []
@@ -23,6 +23,10 @@ class Secrets:
         # A lone surrogate, from a variable that is not UTF-8, can be in no JSON that Warmline holds.
         texts = (secret.encode(errors="replace").decode() for secret in self._known)
         self.as_json = [values.encode(text)[1:-1] for text in texts]
+
+    def discard(self, secret: str) -> None:
+        self._known = [known for known in self._known if known != secret]
+        self.add(())
 
     def occur_in(self, json: bytes) -> bool:
         return any(secret in json for secret in self.as_json)

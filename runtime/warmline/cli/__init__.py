@@ -29,6 +29,8 @@ COMMANDS = {
     "stop": "lifecycle",
     "status": "lifecycle",
     "reload": "lifecycle",
+    "login": "login",
+    "logout": "login",
     "logs": "logs",
     "tools": "tools",
     "call": "tools",

@@ -37,6 +37,8 @@ def tools(glob: str | None, advice: bool, config: Path | None, namespace: str | 
     for name, server in servers.items():
         if server.state == "down":
             output.note(f"Server '{name}' is down. {server.error or ''}".strip())
+        elif server.state == "needs_login":
+            output.note(server.error or "")
     found = [tool for tool in every if glob is None or values.matches(tool["name"], (glob, f"{glob}__*"))]
     if as_json:
         output.data({"tools": found})

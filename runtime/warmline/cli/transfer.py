@@ -152,11 +152,12 @@ def _print_warning(_logger: object, _level: str, event: Mapping[str, Any]) -> No
 
 
 def _derived_kinds() -> tuple[str, ...]:
-    """The kinds that a daemon makes for itself. No backup holds them, and a restore overlooks them."""
+    """Logins, and what a daemon makes for itself. No backup holds them, and a restore overlooks them."""
     from warmline.context import compactor
     from warmline.dispatch import archive, epochs
+    from warmline.oauth import vault
 
-    return archive.SCHEMAS, epochs.KIND, compactor.KIND
+    return archive.SCHEMAS, epochs.KIND, compactor.KIND, vault.KIND
 
 
 def _describe(counts: Counter[str]) -> str:

@@ -20,13 +20,14 @@ from warmline.config.settings import WRITES, Rule, Server, When
 _SCHEMES = {"http": False, "https": True, "ws": False, "wss": True}
 # Each kind of server, and those of its keys that not every kind takes.
 _KINDS = {
-    "url": ("transport", "headers", "proxy", "ca_file"),
+    "url": ("transport", "headers", "oauth", "proxy", "ca_file"),
     "command": ("args", "env", "cwd"),
     "python": ("args", "env", "cwd"),
     "openapi": ("base_url", "headers", "proxy", "ca_file"),
 }
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
+_REDIRECT_URI = re.compile(r"http://(127\.0\.0\.1|localhost|\[::1\]):(?P<port>[1-9][0-9]{0,4})(/[^\s#?]*)?")
 _NOT_ARGUMENTS = ("true", "false", "yes", "no", "on", "off", "always", "never", "write", "writes", "reads")
 _NO_TIME = "Nothing can finish in no time. Write a duration above 0, such as 60s."
 _NUL = "A program cannot be given a NUL character. Remove it."
@@ -50,6 +51,7 @@ def check_server(server: Server, written: Object) -> Iterator[Problem]:
     yield from _check_isolation(server, written)
     yield from _check_headers(server)
     yield from _check_openapi(server)
+    yield from _check_oauth(server)
     yield from _check_program(server)
     yield from _check_arguments(server)
     if server.start_timeout == 0:
@@ -185,6 +187,29 @@ def _check_headers(server: Server) -> Iterator[Problem]:
             yield ("headers", name), "This is not a header's name. Use letters, digits and '-'."
         elif not _HEADER_VALUE.fullmatch(value):
             yield ("headers", name), "A header cannot hold a line break or non-ASCII text. Remove it."
+
+
+def may_use_oauth(server: Server) -> bool:
+    """Credentials in the config come first."""
+    if server.url is None or re.match(r"\w+://[^/?]*@", server.url):
+        return False
+    return not any(name.lower() == "authorization" for name in server.headers)
+
+
+def _check_oauth(server: Server) -> Iterator[Problem]:
+    oauth = server.oauth
+    if oauth is None or server.url is None:
+        return
+    if not may_use_oauth(server):
+        yield ("oauth",), "An Authorization header, or a user in the url, would replace the login. Keep one."
+    if oauth.client_secret and not oauth.client_id:
+        yield ("oauth", "client_secret"), "This goes with a client_id. Add that."
+    if oauth.grant == "client_credentials" and not oauth.client_secret:
+        yield ("oauth", "grant"), "This needs a client_id and a client_secret. Add them."
+    if oauth.redirect_uri is not None:
+        match = _REDIRECT_URI.fullmatch(oauth.redirect_uri)
+        if not match or int(match["port"]) > 65535:
+            yield ("oauth", "redirect_uri"), "Write a loopback address like http://127.0.0.1:7421/callback."
 
 
 def _check_program(server: Server) -> Iterator[Problem]:

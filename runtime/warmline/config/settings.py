@@ -55,6 +55,15 @@ class PoolSize(Section, frozen=True, kw_only=True):
     """Never below `min` once loaded."""
 
 
+class OAuth(Section, frozen=True, kw_only=True):
+    client_id: str | None = None
+    client_secret: str | None = None
+    scopes: tuple[str, ...] = ()
+    grant: Literal["authorization_code", "client_credentials"] | None = None
+    """None tries a `client_secret` alone where that is on offer, and otherwise needs a person."""
+    redirect_uri: str | None = None
+
+
 class Server(Section, frozen=True, kw_only=True):
     """Exactly one of `url`, `command`, `python` and `openapi` is set."""
 
@@ -62,6 +71,7 @@ class Server(Section, frozen=True, kw_only=True):
     transport: Literal["http", "sse", "ws"] | None = None
     """None goes by the URL, and for HTTP by what the server answers."""
     headers: dict[str, str] = {}
+    oauth: OAuth | None = None
     proxy: str | None = None
     ca_file: Path | None = None
     openapi: str | None = None

@@ -19,6 +19,7 @@ from warmline.api.connection import ConnectionHandlers
 from warmline.api.context import ContextHandlers
 from warmline.api.erasure import Eraser
 from warmline.api.handoff import HandoffHandlers
+from warmline.api.logins import LoginHandlers
 from warmline.api.memory import MemoryHandlers
 from warmline.api.own_tools import OwnBackend, own_tools
 from warmline.api.questions import QuestionHandlers
@@ -64,6 +65,7 @@ from warmline.handoff.opener import HandoffOpener
 from warmline.listeners.gateway.server import Gateway
 from warmline.listeners.unix import UnixListener
 from warmline.memory.memory import Memory
+from warmline.oauth.logins import Logins
 from warmline.results.handles import ResultStore
 from warmline.rpc import busy_poll
 from warmline.runs.runs import Runs
@@ -107,9 +109,12 @@ class Daemon:
         epochs = Epochs(store) if store.shared else None
         self._children = Children(settings.state_dir)
         self._shared_settings = SharedSettings(self._children, secrets, settings.limits, config.where)
+        self._logins = Logins(config, store, secrets)
+        self._shared_settings.authorizer = self._logins.of
         self._memo: ResultMemo = Memo(settings.memo.max_size)
         self._registry = Registry(self._shared_settings, self._memo, archive, settings.state_dir)
         self._registry.before_launch_in = lambda folder: self._protect(self._config, folder)
+        self._logins.on_change = self._registry.reconnect
         keys = Keys(store, results)
         self._questions = questions = Questions(store, lambda: self._settings().retention)
         segments = Segments(store, self._settings)
@@ -162,6 +167,7 @@ class Daemon:
             AdminHandlers(
                 self, lambda: self._config, secrets, self._registry, self._memo, archive, store, questions
             ),
+            LoginHandlers(self._logins, self._registry, secrets),
             QuestionHandlers(questions),
             CallHandlers(call_log, segments, self._runs, questions, secrets, self._settings),
             ToolHandlers(self._registry, self._search, self._dispatcher, results),
@@ -213,6 +219,7 @@ class Daemon:
         if config.settings.http:
             self._http = await self._listen(config.settings.http)
         await self._unix.start()
+        self._background.spawn(self._logins.watch())
         self._background.spawn(
             upkeep.run_periodically(
                 self._recovery, self._sweeper, self._memory, self._questions, self._settings
@@ -259,6 +266,7 @@ class Daemon:
         self._stopping = True
         self._unix.stop_accepting()
         self._questions.stop_waiting()
+        self._logins.stop_waiting()
         self._background.cancel()
         drained = asyncio.create_task(self._drain())
         interrupted = asyncio.create_task(stop_now.wait())
@@ -269,6 +277,7 @@ class Daemon:
         self._unix.cancel_requests()
         self._gateway.inputs.close()
         await self._registry.close()
+        await self._logins.close()
         await asyncio.wait([drained, interrupted], timeout=5)
         self._dispatcher.cancel_tasks()
         self._compactor.tasks.cancel()

@@ -122,6 +122,15 @@ class Registry:
         self._rewatch(name, ())
         return self._in_background(_close_after(source, self._draining.spawn(source.drain(self.drain))))
 
+    def reconnect(self, name: str) -> None:
+        """After a login or logout. No session, tool list or memoized result of the last account stays."""
+        source = self.sources.get(name)
+        if source and source.status()["connections"]:
+            self.remove(name)
+            self.add(name, source.server)
+        elif source:
+            source.pool.wake()
+
     def status(self, name: str) -> Object:
         source = self.sources[name]
         status = source.status()

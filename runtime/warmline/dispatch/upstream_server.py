@@ -77,6 +77,7 @@ class UpstreamServer:
         self.group = group_of(server)
         self.pool = Pool(name, server, shared, self)
         """With `isolate: session` this serves only for listing, and with `workspace` it is never opened."""
+        self._authorizer = shared.authorizer(name, server)
         self._resets = Resets()
         self.workspaces: WorkspacePools | None = None
         if server.isolate == "workspace":
@@ -153,6 +154,9 @@ class UpstreamServer:
         for count in _NO_CALLS:
             status[count] += sum(each[count] for each in isolated)
         status["tools"] = len(self.tools)
+        if self._authorizer and (needed := self._authorizer.needed):
+            status["state"] = "needs_login"
+            status["error"] = needed.sentence(self.name)
         if self.server.isolate:
             status[f"{self.server.isolate}s"] = len(isolated)
         return status

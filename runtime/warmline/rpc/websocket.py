@@ -92,6 +92,7 @@ class ClientWire(_WebSocketWire):
         super().__init__(peer, self._client, limit=limit, depth=depth, serving=False)
         self._headers = headers
         self.opened: asyncio.Future[str | None] = self._loop.create_future()
+        self.refusal: Response | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -114,6 +115,7 @@ class ClientWire(_WebSocketWire):
     def _on_handshake(self, event: Request | Response) -> None:
         error = self._client.handshake_exc
         if isinstance(error, InvalidStatus):
+            self.refusal = error.response
             self._settle(f"it refused the WebSocket handshake with HTTP {error.response.status_code}")
         elif error is None:
             self.codec = MSGPACK if self._client.subprotocol == _BINARY else JSON

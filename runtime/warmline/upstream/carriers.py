@@ -26,6 +26,7 @@ from warmline.config.settings import Limits, Server
 from warmline.mcp.client import McpClient
 from warmline.rpc.codec import JSON
 from warmline.rpc.wire import StreamWire
+from warmline.upstream.authorization import Authorizer, Challenge
 from warmline.upstream.children import Child, Children, ServerOutput
 
 if TYPE_CHECKING:
@@ -45,6 +46,8 @@ class SharedSettings:
     limits: Limits
     where: Callable[..., str]
     """Names a config key, with its file and line."""
+    authorizer: Callable[[str, Server], Authorizer | None] = lambda name, server: None
+    """The OAuth login of a server that may have one."""
 
 
 class Carrier:
@@ -127,7 +130,8 @@ class Carrier:
         tls = None
         if server.ca_file:
             tls = await asyncio.to_thread(_tls_context, server.ca_file)
-        self.remote = Remote(self._client, server, self._shared.limits, tls, schema_of)
+        authorizer = self._shared.authorizer(self._name, server)
+        self.remote = Remote(self._client, server, self._shared.limits, tls, schema_of, authorizer)
         await self.remote.open()
 
     async def _open_stdio(self, command: str) -> None:
@@ -147,7 +151,7 @@ class Carrier:
             with theirs:
                 kit = [sys.executable, "-P", "-u", "-m", "warmline_tools", "--fd", str(theirs.fileno())]
                 await self._launch([*kit, target, *self._server.args], None, theirs.fileno())
-            wire = self._websocket(_parse_url("ws://localhost/"))
+            wire = self._websocket(_parse_url("ws://localhost/"), {})
         except BaseException:
             ours.close()
             raise
@@ -156,7 +160,9 @@ class Carrier:
 
     async def _open_websocket(self, url: str) -> None:
         uri = _parse_url(url)
-        wire = self._websocket(uri)
+        authorizer = self._shared.authorizer(self._name, self._server)
+        token = await authorizer.token() if authorizer else None
+        wire = self._websocket(uri, token.header if token else {})
         tls = None
         if uri.secure:
             tls = await asyncio.to_thread(_tls_context, self._server.ca_file)
@@ -165,13 +171,22 @@ class Carrier:
         except ssl.SSLCertVerificationError as error:
             cause = f"its certificate is not trusted ({error.verify_message})"
             raise Unavailable(cause, fix="Name its authority in ca_file, or check") from error
+        await wire.opened
+        if authorizer and wire.refusal:
+            challenge = Challenge.of(
+                wire.refusal.status_code, wire.refusal.headers.get_all("WWW-Authenticate")
+            )
+            if challenge:
+                await authorizer.replace(token, challenge)  # The pool's next attempt takes the new token.
         await _handshake(wire)
+        if authorizer and token:
+            authorizer.note_accepted(token)
 
-    def _websocket(self, uri: WebSocketURI) -> ClientWire:
+    def _websocket(self, uri: WebSocketURI, authorization: dict[str, str]) -> ClientWire:
         from warmline.rpc.websocket import ClientWire
 
         limits = self._shared.limits
-        headers = self._server.headers
+        headers = self._server.headers | authorization
         return ClientWire(self._peer, uri, headers, limit=limits.message, depth=limits.depth)
 
     async def _launch(self, argv: list[str], wire: StreamWire | None, fd: int | None) -> None:

@@ -111,6 +111,11 @@ class Pool:
             self._add_slot()
         self._serve_waiters()
 
+    def wake(self) -> None:
+        """Cut the back-off short, since what kept the server out of reach has changed."""
+        for slot in self._slots:
+            slot.wanted.set()
+
     async def drain(self, patience: float) -> None:
         """Wait for the calls, which have deadlines, and then that long for writes that have passed theirs."""
         if self.in_flight or self._waiters:

@@ -9,6 +9,8 @@ from warmline.base.errors import WarmlineError
 from warmline.base.values import Json
 from warmline.config.settings import Limits, Server
 from warmline.mcp.client import HandshakeRefused, McpClient
+from warmline.upstream.authorization import Authorizer
+from warmline.upstream.authorized_web import AuthorizedWeb
 from warmline.upstream.legacy import LegacyChannel
 from warmline.upstream.posting import PostingChannel
 from warmline.upstream.streamable import StreamableChannel
@@ -23,11 +25,12 @@ class Remote:
         limits: Limits,
         tls: ssl.SSLContext | None,
         schema_of: Callable[[str], Json],
+        authorizer: Authorizer | None,
     ) -> None:
         self._client = client
         self._server = server
         self._limits = limits
-        self._web = Web(server, tls)
+        self._web = AuthorizedWeb(server, tls, authorizer) if authorizer else Web(server, tls)
         self.channel: PostingChannel = StreamableChannel(client, self._web, limits, schema_of)
 
     async def open(self) -> None:

@@ -47,7 +47,7 @@ class Web:
         try:
             url = URL(server.url or "")
             self.url = url.with_user(None)
-            self._proxy = _proxy_for(self.url, server.proxy)
+            self._proxy = proxy_for(self.url, server.proxy)
         except ValueError as error:
             raise Unavailable("its URL, or that of its proxy, is not valid") from error
         self._session = aiohttp.ClientSession(
@@ -150,7 +150,7 @@ def failure_of(response: aiohttp.ClientResponse) -> WarmlineError:
     said = f"it answered HTTP {response.status}"
     if status in (401, 403):
         if "resource_metadata" in response.headers.get("WWW-Authenticate", ""):
-            said += " and asks for OAuth, which Warmline does not do"
+            said += " and asks for OAuth"
         return Down(said, fix="Give it a valid Authorization in the headers beside")
     if status == 407:
         return Down("its proxy answered HTTP 407", fix="Put user:password in the proxy's URL, beside")
@@ -201,12 +201,12 @@ def _standing_headers(url: URL, configured: Mapping[str, str]) -> dict[str, str]
     return {name: value for name, value in headers.items() if name.lower() not in overridden} | {**configured}
 
 
-def _proxy_for(url: URL, configured: str | None) -> URL | None:
+def proxy_for(url: URL, configured: str | None) -> URL | None:
     if configured:
         return URL(configured)
     proxies = urllib.getproxies_environment()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or _is_loopback(url.host or "") or urllib.proxy_bypass(f"{url.host}:{url.port}"):
+    if not proxy or is_loopback(url.host or "") or urllib.proxy_bypass(f"{url.host}:{url.port}"):
         return None
     found = URL(proxy if "://" in proxy else f"http://{proxy}")
     if found.scheme not in ("http", "https"):
@@ -215,7 +215,7 @@ def _proxy_for(url: URL, configured: str | None) -> URL | None:
     return found
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

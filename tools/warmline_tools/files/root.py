@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from warmline.base.errors import NotFound, ToolError
+from warmline.base.locate import LOGINS, logins_folder
 
 _STATE = ".warmline"
 
@@ -21,6 +22,7 @@ class Root:
         self._prefix = os.path.join(self.path, "")
         # Without case, because some file systems ignore it.
         self._state = state_dir and os.path.join(os.path.realpath(state_dir), "").casefold()
+        self._logins = os.path.join(os.path.realpath(logins_folder()), "").casefold()
 
     def allows(self, real: str) -> bool:
         """Whether a path that has no symlinks in it is under the root, and outside every state folder."""
@@ -53,7 +55,10 @@ class Root:
         return f"{real}/".startswith(self._prefix)
 
     def _is_state(self, real: str) -> bool:
-        if self._state and f"{real}/".casefold().startswith(self._state):
+        folded = f"{real}/".casefold()
+        if self._state and folded.startswith(self._state):
+            return True
+        if f"/{LOGINS}/" in folded or folded.startswith(self._logins):
             return True
         return f"/{_STATE}/" in f"/{self.relative(real)}/".casefold()
 

@@ -170,6 +170,23 @@ class ClientMethods(MethodGroup[Link]):
         return ClientRequest("servers.remove", {"name": name}, lambda _: None)
 
     @method
+    def login(self, name: str, *, scopes: Sequence[str] = ()) -> ClientRequest[str | None]:
+        """Begin a server's OAuth login. Returns the address for a person; None if it needed nobody."""
+        params = {"name": name, "scopes": as_list(scopes)}
+        return ClientRequest("servers.login", params, lambda result: result.get("url"))
+
+    @method
+    def finish_login(self, name: str, redirect: str | None = None) -> ClientRequest[ServerStatus]:
+        """Wait for that login. `redirect` is where the browser ended up, if it is on another machine."""
+        params = given(name=name, redirect=redirect)
+        return ClientRequest("servers.finish_login", params, partial(read, ServerStatus))
+
+    @method
+    def logout(self, name: str) -> ClientRequest[bool]:
+        """Forget a server's login, and revoke its tokens. Returns whether there was one."""
+        return ClientRequest("servers.logout", {"name": name}, lambda result: bool(result["removed"]))
+
+    @method
     def request(self, method: str, params: Mapping[str, Any] | None = None) -> ClientRequest[Any]:
         """Send any method of the protocol, and return its result as it came."""
         return raw_request(method, {} if params is None else as_dict(params))

@@ -6,7 +6,7 @@ import { clip, count, number } from "./format.js";
 const TONES = {
   good: ["ready", "succeeded", "pure"],
   busy: ["running", "starting", "read"],
-  warn: ["unknown", "needs_attention", "waiting", "write"],
+  warn: ["unknown", "needs_attention", "needs_login", "waiting", "write"],
   bad: ["failed", "down"],
 };
 const BRIEF = 600;
