@@ -61,6 +61,7 @@ def checked(schema, value):
         (TEXT, '{"a": 1}', '{"a": 1}'),
         ({}, "5", "5"),
         (TEXT | {"nullable": True}, None, None),
+        (TEXT | {"x-mcp-header": "Region"}, None, None),
         (TEXT | {"nullable": True}, "null", "null"),
         (TEXT | {"enum": ["a"], "nullable": True}, None, None),
         ({"allOf": [{"$ref": "#/$defs/point"}], "nullable": True}, None, None),

@@ -27,6 +27,7 @@ from warmline.dispatch.schemas.names import restore_names
 from warmline.dispatch.schemas.normalizing import NormalizedSchema, normalize
 from warmline.dispatch.schemas.nullable import with_nulls
 from warmline.dispatch.usage import Usage
+from warmline.mcp.headers import without_null_headers
 from warmline.mcp.protocol import CALLER, POLICY, WRAPPED
 
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
@@ -143,7 +144,8 @@ class RegisteredTool:
         args = self.as_meant(args)
         if validator and not validator.is_valid(args):
             problems = [describe_mismatch(error) for error in islice(self.mismatches(args), 5)]
-            raise InvalidArgs(f"Bad arguments for {self.name}: {'; '.join(problems)}.{self.signature()}")
+            if problems:
+                raise InvalidArgs(f"Bad arguments for {self.name}: {'; '.join(problems)}.{self.signature()}")
         return args
 
     def as_meant(self, args: Object) -> Object:
@@ -159,7 +161,7 @@ class RegisteredTool:
 
     def mismatches(self, args: Object) -> Iterator[jsonschema_rs.ValidationError]:
         if self._validator:
-            return self._validator.iter_errors(args)
+            return self._validator.iter_errors(without_null_headers(args, self.input_schema))
         return iter(())
 
     def signature(self) -> str:

@@ -66,6 +66,15 @@ def check(headers: Iterable[tuple[str, str]], method: str, params: Object, schem
             raise RemoteError.of(MISMATCH, f"The {field.header} header {fault}. Make it agree with the body.")
 
 
+def without_null_headers(args: Object, schema: Object) -> Object:
+    """The protocol lets an `x-mcp-header` argument be null, and takes it as left out."""
+    properties = schema.get("properties")
+    if not isinstance(properties, dict):
+        return args
+    marked = {name for name, each in properties.items() if isinstance(each, dict) and _ANNOTATION in each}
+    return {name: value for name, value in args.items() if value is not None or name not in marked}
+
+
 def flaw(schema: Json) -> str | None:
     """Why the schema's `x-mcp-header` annotations are not valid. Such a tool cannot be called over HTTP."""
     seen: set[str] = set()
