@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -78,7 +79,7 @@ def test_errors_and_corrections_outlast_newer_routine():
 def test_nothing_is_said_twice_or_repeats_what_is_shown():
     said = "The importer skips rows without a date."
     poll = ("status", {"job": "JOB-12"}, {"state": "running"})
-    messages = history(said, poll, poll, ("assistant", said), poll)
+    messages = history(said, poll, poll, ("assistant", said), poll, ("assistant", "Done."))
     summary = summarize(messages, 500)
     assert (summary.count(said), summary.count("JOB-12")) == (1, 1)
     assert said not in summarize(messages, 500, shown=said)
@@ -94,8 +95,7 @@ def test_records_in_wrapped_text_keep_their_names():
     listing = "".join(f"- name: job-{n}\n  about: Copies the\n    ledger number {n}.\n" for n in range(2))
     wrapped = f"meta=None content=[TextContent(type='text', text={listing!r})] isError=False"
     assert summarize(history(("jobs", {}, wrapped)), 200).endswith(
-        'Called jobs «name job-0, about "Copies the ledger number 0."; '
-        'name job-1, about "Copies the ledger number 1."»'
+        "Called jobs «(name|about) job-0|Copies the ledger number 0.; job-1|Copies the ledger number 1.»"
     )
 
 
@@ -116,3 +116,56 @@ def test_part_of_a_list_does_not_pass_for_the_whole():
 def test_the_one_failure_in_a_long_log_is_found():
     log = "step passed\n" * 5000 + "linking failed: no symbol parse_row\n" + "step passed\n" * 5000
     assert "linking failed: no symbol parse_row" in summarize(history(("build", {}, log)), 80)
+
+
+def test_like_records_are_a_table_and_what_they_share_is_said_once():
+    flights = [
+        {"flight": f"LH{n}00", "origin": "FRA", "status": "open", "fares": {"basic": 80 + n, "flex": 200 + n}}
+        for n in (1, 2)
+    ]
+    assert summarize(history(("search", {"origin": "FRA"}, flights)), 200).endswith(
+        "(origin FRA) «[in each [status open]; (flight|fares [basic|flex]) LH100|[81|201]; LH200|[82|202]]»"
+    )
+
+
+def test_a_value_cannot_pass_for_another_cell():
+    rows = [{"id": "A-1", "note": "paid|refunded"}, {"id": "A-2", "note": "open; A-3"}]
+    assert '(id|note) A-1|"paid|refunded"; A-2|"open; A-3"' in summarize(history(("list", {}, rows)), 200)
+
+
+def test_amounts_outlast_descriptions():
+    items = [{"sku": f"SKU-{n}", "about": f"A sturdy {CITIES[n]} chair.", "net": 110.5 + n} for n in range(8)]
+    summary = summarize(history(("stock", {}, items)), 110)
+    assert all(f"|{110.5 + n}" in summary for n in range(8))
+    assert "Tallinn" not in summary
+
+
+@pytest.mark.parametrize("end", range(150, 400, 7))
+def test_a_result_that_was_cut_off_inside_its_wrappings_is_read_as_far_as_it_goes(end):
+    rows = json.dumps([{"id": f"R-{n}", "city": "Zürich", "total": 12345} for n in range(50)])
+    wrapped = f"content=[TextContent(type='text', text={rows!r})] isError=False"
+    summary = summarize(history(("rows", {}, wrapped[:end])), 400)
+    assert "R-1" in summary
+    assert "TextContent" not in summary
+    assert "(the result was cut off)" in summary
+    assert set(re.findall(r"\d{2,}", summary)) == {"12345"}
+
+
+@pytest.mark.parametrize("text", ["[INFO it's late, and nothing ran", "f(x, " + "plain words " * 40])
+def test_text_with_an_open_bracket_is_not_taken_for_data(text):
+    summary = summarize(history(("log", {}, text)), 400)
+    assert text[:30] in summary
+    assert "cut off" not in summary
+
+
+def test_records_with_different_fields_are_no_table():
+    tools = [{"name": f"tool_{n}", "input": {f"{city}_{n}": "text" for city in CITIES[:3]}} for n in range(3)]
+    summary = summarize(history(("tools", {}, tools)), 300)
+    assert f"tool_2|[{CITIES[0]}_2 text" in summary
+    assert "||" not in summary
+
+
+def test_a_failed_call_says_that_some_of_its_arguments_are_left_out():
+    messages = history(("post", {"id": "A-1", "body": "Dear all, " * 12}, "Error: no such channel"))
+    assert "Called post(id A-1 …) FAILED" in summarize(messages, 55)
+    assert "…" not in summarize(messages, 300)

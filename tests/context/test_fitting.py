@@ -178,17 +178,39 @@ def test_a_models_summary_is_kept_until_it_has_to_shrink():
     assert [milestone.by for milestone in history.layout.milestones] == ["extractive"]
 
 
-def test_a_tool_loop_keeps_its_first_and_last_thinking_with_no_user_text_between():
-    history = History()
-    for n in range(40):
-        history.step(n, thinking=True)
-        history.fit(1500)
-    shown = [piece.message for piece in history.pieces]
-    replies = [message for message in shown if message.role == "assistant"]
-    assert history.size <= 1500
-    assert (replies[0], replies[-1]) == (history.all[2], history.all[-2])
-    assert isinstance(replies[0].parts[0], Opaque)
-    assert all(m.results for m in shown[shown.index(replies[0]) :] if m.role == "user")
+def test_thinking_that_cannot_be_sent_behind_a_summary_takes_no_room():
+    history = conversation(20)
+    thought = {"type": "thinking", "thinking": "Let me weigh this. " * 1000, "signature": "sig"}
+    history.say("assistant", [thought, {"type": "tool_use", "id": "call", "name": "get", "input": {}}])
+    history.answer("Packed and weighed. " * 40)
+    history.fit(1500)
+    *_, call, result = (piece.message for piece in history.pieces)
+    assert 1200 < history.size <= 1500
+    assert call.parts == history.all[-2].parts[1:]
+    assert result == history.all[-1]
+
+    history.call(99, thinking=True)
+    assert isinstance(history.pieces[-1].message.parts[0], Opaque)
+
+
+def test_the_latest_request_stands_between_what_led_to_it_and_what_followed():
+    history = conversation(2)
+    history.say("assistant", "Shall I go through the others too?")
+    history.say("user", "Yes, all of them.")
+    for n in range(100, 140):
+        history.step(n)
+    history.fit(1200)
+    places = [history.text.index(text) for text in ("the others too?", "Yes, all of them.", "ORD-00137")]
+    assert places == sorted(places)
+
+
+def test_a_small_new_result_keeps_its_figures_beside_a_long_past():
+    history = conversation(30)
+    history.call(99)
+    fares = {"basic": 53, "economy": 136, "business": 412}
+    history.answer(json.dumps({"flight": "HAT041", "about": "Nonstop, with a meal. " * 9, "fares": fares}))
+    history.fit(520)
+    assert "136" in history.pieces[-1].message.results[0].text
 
 
 def test_an_unanswered_call_stays_and_meets_its_late_result():
@@ -211,6 +233,25 @@ def test_a_huge_newest_result_is_previewed(limit):
     assert history.size <= limit
     assert history.pieces[-1].form == "preview"
     assert "INV-00001" in history.text
+
+
+@pytest.mark.parametrize("limit", [700, 3000, 12_000])
+def test_no_room_is_left_unused_while_the_newest_result_is_cut(limit):
+    history = conversation(20)
+    history.call(99)
+    history.answer(json.dumps([{"sku": f"SKU-{n}", "net": 100.25 + n} for n in range(3000)]))
+    history.fit(limit)
+    assert history.size > 0.85 * limit
+    assert "103.25" in history.pieces[-1].message.results[0].text
+
+
+def test_a_layout_that_was_filled_for_a_large_result_still_lasts_some_turns():
+    history = conversation(20)
+    history.step(99, items=3000)
+    history.fit(16_000)
+    for n in range(100, 104):
+        history.turn(n)
+        assert not history.fit(16_000)
 
 
 def test_an_image_is_whole_or_named():

@@ -24,11 +24,10 @@ from warmline.base.formats import Format
 from warmline.base.values import Object
 from warmline.context import tail, view
 from warmline.context.tail import TailLine
-from warmline.context.view import ViewMessage, ViewRecord
-from warmline.sessions import formats, measure
+from warmline.context.view import ViewMessage, ViewRecord, without_signed_thinking
+from warmline.sessions import formats
 from warmline.sessions.catalog import SessionCatalog
 from warmline.sessions.formats import Rendered, cache_marks
-from warmline.sessions.formats.prefixes import is_signed_part
 from warmline.sessions.identity import Session
 from warmline.sessions.message import Message, Text
 from warmline.sessions.records import StoredMessage
@@ -144,9 +143,8 @@ def _tail_message(texts: Sequence[str]) -> list[Message]:
 
 
 def _without_thinking(shown: ViewMessage) -> ViewMessage:
-    parts = tuple(part for part in shown.message.parts if not is_signed_part(part))
-    saved = max(shown.message.tokens - measure.count(parts), 0)
-    return replace(shown, message=replace(shown.message, parts=parts), tokens=shown.tokens - saved)
+    message = without_signed_thinking(shown.message)
+    return replace(shown, message=message, tokens=shown.tokens - shown.message.tokens + message.tokens)
 
 
 def _entry(tier: str, element: str, writer: str, tokens: int, lifetime: str = "session") -> Object:

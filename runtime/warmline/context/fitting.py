@@ -12,29 +12,40 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from statistics import median
 
 from msgspec import structs
 
 from warmline.base.errors import CannotFit
 from warmline.context import milestones, previews, turns, view
-from warmline.context.extractive import prose
+from warmline.context.extractive import prose, reading
+from warmline.context.extractive.dialogue import Dialogue
 from warmline.context.previews import ShortenableResult
-from warmline.context.turns import has_thinking, index_of, is_request, loop_opener
+from warmline.context.turns import index_of, is_request
 from warmline.context.view import HistoryLayout
 from warmline.results.fitting import largest
 from warmline.sessions import measure
-from warmline.sessions.message import Message, ToolResult
+from warmline.sessions.formats.prefixes import is_signed_part
+from warmline.sessions.message import Message
 
 _TIGHT = 800
 """Room, beyond what must stay, that is too little to leave any of it unused."""
+_CONTESTED = 2400
+"""Up to this room, the details' ranks divide it between the newest results and the past."""
+_UNREAD_SHARE = 0.2
+"""Of such a room, what the newest results get whatever their ranks."""
 _SLACK = 0.45
 """The share of all further room that is left for turns to come."""
+_LEAST_SLACK = 0.08
+"""The share of the room that is left for short turns, when more would be of no use or hide a new result."""
+_SAMPLE = 16
+"""The newest exchanges, which tell the usual size."""
 _PAST_SHARE = 0.5
 """Of the room, for the past: summaries and earlier instructions. The recent turns get the rest."""
 _TIGHT_PAST_SHARE = 0.7
 _PAST_FLOOR = 700
 """Tokens that the past gets before the newest result is shown whole."""
-_INSTRUCTIONS_SHARE = 0.5
+_INSTRUCTIONS_SHARE = 0.3
 """Of the room for the past, what earlier instructions may take as they were written."""
 _SHORTEST_CUT = 200
 """Tokens below which a required text is not cut."""
@@ -47,10 +58,8 @@ _RECENT = 4
 """Exchanges that a forced compaction leaves alone, at most."""
 _MOST_WAITING = 32
 """Exchanges with unanswered calls that stay. Older ones were abandoned, and the summary says so."""
-_ROUTINE = 12
-"""So many requests of one pattern are a work list. A summary shows each beside what came of it."""
-_SHORTEST_REQUEST = 4
-"""Words. Fewer, such as "yes, go ahead", mean nothing apart from the turn before them."""
+_ROUTINE = 2
+"""More requests of one pattern are a work list. A summary shows each beside what came of it."""
 
 
 def fit(layout: HistoryLayout, messages: Sequence[Message], uid: str, limit: int) -> HistoryLayout:
@@ -133,10 +142,10 @@ class _Fitter:
 
     def __init__(self, layout: HistoryLayout, messages: Sequence[Message], uid: str, limit: int) -> None:
         self._layout = layout
-        self._messages = messages
+        self._messages = view.without_stale_thinking(layout, messages)
         self._uid = uid
         self._limit = limit
-        self._exchanges = _sized_exchanges(messages, uid)
+        self._exchanges = _sized_exchanges(self._messages, uid)
         self._cuts: dict[str, str] = {}
         """Previews of the texts and media in required exchanges, if those do not fit whole."""
         reasons = _required(self._exchanges)
@@ -159,22 +168,41 @@ class _Fitter:
     def _choose_target(self) -> int:
         """The size to aim for. It is under the limit, so that the next turns need no new layout."""
         room = self._limit - _least_tokens(self._required)
-        target = self._limit - int(_SLACK * max(0, room - _TIGHT))
+        least_slack = int(_LEAST_SLACK * max(0, room - _TIGHT))
+        slack = max(least_slack, int(_SLACK * (room - _CONTESTED)))
+        usual = median([exchange.whole_tokens for exchange in self._exchanges[-_SAMPLE:]] or [0])
+        if slack < usual:
+            slack = least_slack  # It would not save even one new layout.
+        target = self._limit - slack
         # Slack is not worth hiding part of a result that the model has yet to read.
         newest = self._exchanges[-1:]
         others = [exchange for exchange in self._required if exchange not in newest]
         needed = _least_tokens(others) + sum(exchange.whole_tokens for exchange in newest) + _PAST_FLOOR
         if needed <= self._limit:
             return max(target, needed)
+        if any(exchange.results for exchange in newest):
+            return self._limit - least_slack
         return target
 
     def shrink(self) -> HistoryLayout:
         """Previews if they are enough, and otherwise summaries too."""
         summaries = view.size(structs.replace(self._layout, previews={}), [])
-        if summaries + sum(exchange.useful_tokens for exchange in self._exchanges) <= self._target:
+        # Old turns do not stay word for word at the cost of a result that the model has yet to read.
+        room = self._target - _least_tokens(self._required)
+        unread = sum(min(each.whole_tokens - each.useful_tokens, room // 2) for each in self._exchanges[-1:])
+        if summaries + sum(exchange.useful_tokens for exchange in self._exchanges) + unread <= self._target:
             shortened = self._previews(self._exchanges, self._target - summaries)
             return structs.replace(self._layout, previews=shortened)
+        if lighter := self._without_thinking():
+            return lighter.shrink()
         return self._summarize(len(self._exchanges))
+
+    def _without_thinking(self) -> _Fitter | None:
+        """None if there is no signed thinking. It cannot be sent behind a new summary, so it gets no room."""
+        if not any(is_signed_part(part) for message in self._messages for part in message.parts):
+            return None
+        layout = structs.replace(self._layout, thinking_from=index_of(self._messages[-1]) + 1)
+        return _Fitter(layout, self._messages, self._uid, self._limit)
 
     def summarize_finished(self) -> HistoryLayout:
         """Summarises what came before the latest request, though it may fit."""
@@ -185,7 +213,7 @@ class _Fitter:
                 break
         finished = [exchange for exchange in self._exchanges[:-recent] if exchange.end > self._layout.upto]
         if any(exchange not in self._required for exchange in finished):
-            return self._summarize(recent, is_forced=True)
+            return (self._without_thinking() or self)._summarize(recent, is_forced=True)
         if view.size(self._layout, self._messages) <= self._limit:
             return self._layout
         return self.shrink()
@@ -196,7 +224,7 @@ class _Fitter:
         leaving = _messages([exchange for exchange in self._exchanges if exchange not in staying])
         upto = max([self._layout.upto, *(index_of(message) + 1 for message in leaving)])
         kept_before = tuple(at for at in map(index_of, kept) if at < upto)
-        layout = HistoryLayout(upto=upto, kept=kept_before, previews=shortened)
+        layout = structs.replace(self._layout, upto=upto, kept=kept_before, milestones=(), previews=shortened)
         arranged = view.arrange(layout, kept)
         room = self._target - view.tokens(arranged)
         if is_forced:
@@ -204,24 +232,51 @@ class _Fitter:
             room = min(room, view.size(self._layout, []) + share)
         shown = [each.message for each in arranged]
         covering = milestones.rewrite(self._layout.milestones, leaving, shown, self._uid, room, self._focus())
-        return structs.replace(layout, milestones=covering)
+        layout = structs.replace(layout, milestones=covering)
+        unused = self._target - view.size(layout, kept)
+        newest_is_cut = any(result.key in shortened for result in self._exchanges[-1].results)
+        if newest_is_cut and unused > self._target * _LEAST_SLACK:
+            # The past had less to say than it was given room for.
+            longer = self._previews(staying, view.tokens(arranged) + unused)
+            return structs.replace(layout, previews=longer)
+        return layout
 
     def _choose_staying(self, most_recent: int) -> tuple[set[_SizedExchange], dict[str, str]]:
         """The exchanges that stay and their previews. They leave room for the past."""
         room = self._target - _least_tokens(self._required)
         for_past = max(room * _PAST_SHARE, min(room * _TIGHT_PAST_SHARE, _PAST_FLOOR), self._pointer_tokens)
+        if room <= _TIGHT:
+            most_recent = 1  # A summary says the others in fewer tokens.
         staying = self._required_and_recent(self._target - int(for_past), most_recent)
         newest = self._exchanges[-1]
         beside_newest = self._target - _least_tokens(staying - {newest}) - newest.whole_tokens
-        if newest in staying and beside_newest >= _PAST_FLOOR:
+        if newest in staying and beside_newest >= min(_PAST_FLOOR, for_past):
             for_past = min(for_past, beside_newest)
+        elif newest in staying and newest.results and room <= _CONTESTED:
+            for_past = self._left_by_newest(staying)
         shortened = self._previews(staying, self._target - int(for_past))
         # In a tight room a summary quotes instructions for less than whole messages cost.
         if room > _TIGHT:
-            others = [exchange for exchange in self._exchanges if exchange not in staying]
-            instructions = _instructions(others, rules_only=room < 2 * _TIGHT)
+            others = set(self._exchanges) - staying
+            instructions = [each for each in _instructions(self._exchanges) if each in others]
             staying.update(_take_within(instructions, int(for_past * _INSTRUCTIONS_SHARE)))
         return staying, shortened
+
+    def _left_by_newest(self, staying: set[_SizedExchange]) -> int:
+        """The room for the past, when it and the newest results are both too large for what there is."""
+        newest = self._exchanges[-1]
+        room = self._target - _least_tokens(staying)
+        room -= sum(each.useful_tokens - each.least_tokens for each in staying - {newest})
+        taken = milestones.tokens_for_unread(
+            previews.notes(newest.results, room),
+            self._layout.milestones,
+            _messages(set(self._exchanges) - staying),
+            _messages(staying),
+            room - self._pointer_tokens,
+            self._focus(),
+        )
+        taken = max(taken, min(newest.whole_tokens - newest.least_tokens, int(room * _UNREAD_SHARE)))
+        return max(self._pointer_tokens, room - taken - len(newest.results))
 
     def _required_and_recent(self, room: int, most: int) -> set[_SizedExchange]:
         """What must stay, and up to `most` of the newest exchanges that fit beside it in `room`."""
@@ -254,7 +309,9 @@ class _Fitter:
             results,
             room - sum(exchange.fixed_tokens for exchange in ordered),
             fresh=index_of(self._exchanges[-1].first),
-            shown="\n".join(_text_without_results(m) for exchange in ordered for m in exchange.messages),
+            shown="\n".join(
+                measure.text_without_results(m) for exchange in ordered for m in exchange.messages
+            ),
             focus=self._focus(),
         )
 
@@ -326,15 +383,6 @@ def _required(exchanges: Sequence[_SizedExchange]) -> dict[_SizedExchange, str]:
     if requests:
         reasons[requests[-1]] = "the latest request"
         reasons[requests[0]] = "the task"
-    messages = _messages(exchanges)
-    if opener := loop_opener(messages):
-        signed = {opener.index}
-        last_reply = next(message for message in reversed(messages) if message.role == "assistant")
-        if has_thinking(last_reply):
-            signed.add(last_reply.index)
-        for exchange in exchanges:
-            if any(message.index in signed for message in exchange.messages):
-                reasons[exchange] = "signed thinking"
     return reasons
 
 
@@ -344,22 +392,27 @@ def _unanswered(exchanges: Sequence[_SizedExchange]) -> list[_SizedExchange]:
     return waiting[:_MOST_WAITING]
 
 
-def _instructions(exchanges: Sequence[_SizedExchange], *, rules_only: bool) -> list[_SizedExchange]:
-    """The user's messages, the most binding first: rules and corrections, then the unusual, then the new."""
-    rules = set()
-    patterns: dict[_SizedExchange, str] = {}
-    for exchange in reversed(exchanges):
-        if not is_request(exchange.first):
+def _instructions(exchanges: Sequence[_SizedExchange]) -> list[_SizedExchange]:
+    """The user's messages that are worth their place as written: standing ones, then long ones.
+
+    The newest go first. An answer is left to the summary, which shows it beside its question.
+    """
+    spoken = {index_of(m): each for each in exchanges for m in each.messages if not (m.calls or m.results)}
+    notes = reading.read([message for message in _messages(exchanges) if message.index in spoken])
+    dialogue = Dialogue(notes)
+    requests = [n for n, note in enumerate(notes) if note.kind == "user"]
+    patterns = Counter(prose.pattern(notes[n].text) for n in requests)
+    standing = []
+    long = []
+    for n in reversed(requests):
+        text = notes[n].text
+        if patterns[prose.pattern(text)] > _ROUTINE:
             continue
-        text = exchange.first.text
-        if prose.is_rule(text):
-            rules.add(exchange)
-        elif rules_only or (len(text.split()) < _SHORTEST_REQUEST and text.isascii()):
-            continue
-        patterns[exchange] = prose.pattern(text)
-    counts = Counter(patterns.values())
-    chosen = [each for each, pattern in patterns.items() if each in rules or counts[pattern] < _ROUTINE]
-    return sorted(chosen, key=lambda each: (counts[patterns[each]] > 2, each not in rules))
+        if len(text) > reading.WHOLE_REQUEST:
+            long.append(spoken[notes[n].at])
+        elif (prose.is_rule(text) or dialogue.is_standing(n)) and not dialogue.is_answer(n):
+            standing.append(spoken[notes[n].at])
+    return standing + long
 
 
 def _take_within(exchanges: Iterable[_SizedExchange], room: int) -> list[_SizedExchange]:
@@ -378,8 +431,3 @@ def _messages(exchanges: Collection[_SizedExchange]) -> list[Message]:
 
 def _least_tokens(exchanges: Collection[_SizedExchange]) -> int:
     return sum(exchange.least_tokens for exchange in exchanges)
-
-
-def _text_without_results(message: Message) -> str:
-    parts = tuple(part for part in message.parts if not isinstance(part, ToolResult))
-    return measure.searchable_text(replace(message, parts=parts))

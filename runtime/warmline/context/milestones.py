@@ -6,23 +6,30 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from msgspec.structs import replace
+
 from warmline.context.extractive import reading, writing
-from warmline.context.extractive.notes import Note, read_notes, write_notes
-from warmline.context.extractive.ranking import Choice, DetailRanking
+from warmline.context.extractive.notes import Choice, Note, read_notes, write_notes
+from warmline.context.extractive.ranking import DetailRanking
 from warmline.context.turns import index_of, is_request
 from warmline.context.view import MilestoneSummary
 from warmline.sessions import measure
 from warmline.sessions.identity import span_handle
 from warmline.sessions.message import Message
+from warmline.text.tokens import estimate
 
 _MOST = 8
 _ROOM_FOR_ONE = 400
+_ROOM_FOR_TWO = 600
+"""From here on the latest request stands between what came before it and after it."""
 _ROOM_FOR_WRITTEN = 100
 """Merging loses a model's summary, so each of those makes do with less."""
 _SHORTEST = 6
 """Messages in a milestone, unless it is the last."""
 _LONG_LOOP = 24
 """Messages after which a tool loop is split, though no user spoke."""
+_UNREAD = 0.3
+"""The head start of a result that the model has yet to read."""
 _NOTES_BEYOND_ROOM = 3000
 """Notes hold more than is shown, since room comes back when a large result leaves the view."""
 
@@ -55,29 +62,63 @@ def rewrite(
     """
     by_models = sum(milestone.by != "extractive" for milestone in old)
     most = max(1, room // _ROOM_FOR_ONE, min(by_models + 1, room // _ROOM_FOR_WRITTEN))
-    drafts = _draft_milestones(old, leaving, min(most, _MOST))
+    request = max((index_of(message) for message in staying if is_request(message)), default=0)
+    if room >= _ROOM_FOR_TWO and any(index_of(message) > request for message in leaving):
+        most = max(most, 2)
+    drafts = _draft_milestones(old, leaving, min(most, _MOST), request)
     free = _keep_written(drafts, uid, room)
     written = [draft.written for draft in drafts if draft.written]
     shown = "\n".join([*map(measure.searchable_text, staying), *(milestone.summary for milestone in written)])
-    request = next((message for message in reversed(staying) if is_request(message)), None)
-    extractive = _ExtractiveSummaries([draft for draft in drafts if not draft.written], uid, request)
+    in_view = _requests_in_view(staying)
+    extractive = _ExtractiveSummaries([draft for draft in drafts if not draft.written], uid, in_view)
     milestones = [*written, *extractive.within(free, shown, focus)]
     return tuple(sorted(milestones, key=lambda milestone: milestone.start))
+
+
+def tokens_for_unread(
+    unread: Sequence[Note],
+    old: Sequence[MilestoneSummary],
+    leaving: Sequence[Message],
+    staying: Sequence[Message],
+    room: int,
+    focus: str,
+) -> int:
+    """What the digests of the newest results get of `room`, when their details compete with the past's."""
+    past = [note for milestone in old for note in read_notes(milestone.notes)]
+    past += [*reading.read(leaving), *_requests_in_view(staying)]
+    notes = [*sorted(past, key=lambda note: note.at), *(note.sooner(_UNREAD) for note in unread)]
+
+    def digests(choice: Choice) -> int:
+        return sum(estimate(writing.output(notes[n], choice[n])) for n in choice if n >= len(past))
+
+    def fits(choice: Choice) -> bool:
+        lines = writing.lines((notes[n], choice[n]) for n in sorted(choice) if n < len(past))
+        return estimate("\n".join(lines)) + digests(choice) <= room
+
+    shown = "\n".join(map(measure.text_without_results, staying))
+    return digests(DetailRanking(notes, room, shown=shown, focus=focus).within(fits))
+
+
+def _requests_in_view(staying: Sequence[Message]) -> list[Note]:
+    requests = reading.read([message for message in staying if is_request(message)])
+    return [replace(note, in_view=True) for note in requests]
 
 
 class _ExtractiveSummaries:
     """The extractive milestones. They share one budget, so each gets as much as it has to say."""
 
-    def __init__(self, drafts: Sequence[_MilestoneDraft], uid: str, request: Message | None) -> None:
+    def __init__(self, drafts: Sequence[_MilestoneDraft], uid: str, in_view: Sequence[Note]) -> None:
         self._uid = uid
-        self._request = request
         self._notes: list[Note] = []
         self._drafts: list[tuple[_MilestoneDraft, range]] = []
         """Each with the places of its own notes among `_notes`."""
         for draft in drafts:
             start = len(self._notes)
-            self._notes += draft.notes
+            within = [note for note in in_view if note.at < draft.end]
+            in_view = in_view[len(within) :]
+            self._notes += sorted([*draft.notes, *within], key=lambda note: note.at)
             self._drafts.append((draft, range(start, len(self._notes))))
+        self._notes += in_view[:1]  # It may answer the last question in a summary.
 
     def within(self, room: int, shown: str, focus: str) -> Iterator[MilestoneSummary]:
         def fits(choice: Choice) -> bool:
@@ -88,7 +129,9 @@ class _ExtractiveSummaries:
         for n, details in choice.items():
             stored.setdefault(n, set()).update(details)
         for draft, own in self._drafts:
-            notes = [self._notes[n].only(stored[n]) for n in own if n in stored]
+            notes = [
+                self._notes[n].only(stored[n]) for n in own if n in stored and not self._notes[n].in_view
+            ]
             yield MilestoneSummary(
                 draft.start, draft.end, self._write(draft, own, choice), notes=write_notes(notes)
             )
@@ -96,22 +139,22 @@ class _ExtractiveSummaries:
     def _write(self, draft: _MilestoneDraft, own: range, choice: Choice) -> str:
         chosen = [(self._notes[n], choice[n]) for n in sorted(choice) if n in own]
         lines = writing.lines(chosen)
-        if self._request:
-            earlier = sum(note.at < index_of(self._request) for note, _ in chosen)
-            if earlier and index_of(self._request) < draft.end:
-                lines.insert(earlier, writing.request_marker(self._request.text))
         return "\n".join([writing.heading(span_handle(self._uid, draft.start, draft.end)), *lines])
 
 
 def _draft_milestones(
-    old: Sequence[MilestoneSummary], leaving: Sequence[Message], most: int
+    old: Sequence[MilestoneSummary], leaving: Sequence[Message], most: int, request: int
 ) -> list[_MilestoneDraft]:
+    """If it can be helped none spans the latest `request`, which would then come before what led to it."""
     drafts = [_draft_from(milestone) for milestone in old]
     covered = drafts[-1].end if drafts else 0
-    drafts += _split([message for message in leaving if index_of(message) >= covered], most)
+    new = [message for message in leaving if index_of(message) >= covered]
+    shortest = max(_SHORTEST, len(new) // most)
+    drafts += _split([message for message in new if index_of(message) < request], shortest)
+    drafts += _split([message for message in new if index_of(message) >= request], shortest)
     _assign_notes(drafts, leaving)
     while len(drafts) > most:
-        _merge_two(drafts)
+        _merge_two(drafts, request)
     return drafts
 
 
@@ -122,9 +165,8 @@ def _draft_from(milestone: MilestoneSummary) -> _MilestoneDraft:
     return draft
 
 
-def _split(messages: Sequence[Message], most: int) -> list[_MilestoneDraft]:
+def _split(messages: Sequence[Message], shortest: int) -> list[_MilestoneDraft]:
     """A milestone is finished when the user speaks again, or when a long tool loop takes its next step."""
-    shortest = max(_SHORTEST, len(messages) // most)
     drafts: list[_MilestoneDraft] = []
     for message in messages:
         at = index_of(message)
@@ -160,11 +202,18 @@ def _assign_notes(drafts: list[_MilestoneDraft], leaving: Sequence[Message]) -> 
         draft.notes.sort(key=lambda note: note.at)
 
 
-def _merge_two(drafts: list[_MilestoneDraft]) -> None:
-    """Joins the neighbours that are shortest for their age, so that detail thins out towards the past."""
+def _merge_two(drafts: list[_MilestoneDraft], request: int) -> None:
+    """Joins the neighbours that are shortest for their age, so that detail thins out towards the past.
+
+    Those that no model wrote go first, and then those on one side of `request`.
+    """
     now = drafts[-1].end
-    lengths = [(second.end - first.start) / (1 + now - second.start) for first, second in pairwise(drafts)]
-    at = lengths.index(min(lengths))
+    costs = []
+    for first, second in pairwise(drafts):
+        is_written = bool(first.written or second.written)
+        length = (second.end - first.start) / (1 + now - second.start)
+        costs.append((is_written, first.end <= request < second.start, length))
+    at = costs.index(min(costs))
     first, second = drafts[at : at + 2]
     drafts[at : at + 2] = [_MilestoneDraft(first.start, second.end, first.notes + second.notes)]
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from warmline.base.values import as_text
-from warmline.context.extractive import reading, writing
-from warmline.context.extractive.ranking import Choice, DetailRanking
+from warmline.context.extractive import prose, reading, tool_data, writing
+from warmline.context.extractive.notes import Choice, Note
+from warmline.context.extractive.ranking import DetailRanking
 from warmline.context.turns import has_thinking, index_of
 from warmline.context.view import part_key, with_text
 from warmline.results.fitting import CUT
@@ -23,7 +24,10 @@ USEFUL = 100
 _SMALL = 50
 """A result of no more tokens is never previewed: its handle would take most of what that saves."""
 _AMPLE = 400
-"""Tokens beyond which a digest gains little."""
+"""Tokens that a large fresh result leaves for each older one."""
+_LARGEST_DIGEST = 6000
+"""Details. Ranking more takes long, and in such a room a result keeps its own shape."""
+_CLEARLY_MORE = 1.1
 _ROOM_FOR_STRUCTURE = 800
 """From here on a preview keeps the result's own shape, which costs more than a digest does."""
 
@@ -78,6 +82,8 @@ def shorten(
     spare = room - sum(result.useful_tokens for result in results)
     reserved = spare // 2
 
+    older = sorted((result for result in results if result.at < fresh), key=lambda result: -result.at)
+
     # Small ones first, so that what they do not need of a fair share goes to the large ones.
     unread = sorted((result for result in results if result.at >= fresh), key=lambda result: result.tokens)
     for done, result in enumerate(unread):
@@ -87,7 +93,8 @@ def shorten(
             taken = result.tokens
             shown += "\n" + result.part.text
         elif share >= _ROOM_FOR_STRUCTURE:
-            text = _pruned(result, share - min(share // 4, _AMPLE * (len(results) - left)))
+            wanted = sum(min(_AMPLE, each.tokens - each.useful_tokens) for each in older)
+            text = _fullest(result, share - min(share // 4, wanted), focus)
             previews[result.key] = result.preview(text)
             taken = result.cost(text)
         else:
@@ -97,7 +104,7 @@ def shorten(
         spare -= taken - result.useful_tokens
 
     # The others stay whole, newest first, up to the first that must be digested.
-    for result in sorted((result for result in results if result.at < fresh), key=lambda result: -result.at):
+    for result in older:
         if to_digest or result.tokens > result.useful_tokens + spare - reserved:
             to_digest.append(result)
             continue
@@ -106,7 +113,7 @@ def shorten(
         spare -= result.tokens - result.useful_tokens
 
     to_digest.sort(key=lambda result: result.at)
-    return previews | _digests(to_digest, min(room, _AMPLE * (len(to_digest) + 1)), shown, focus)
+    return previews | _digests(to_digest, room, shown, focus)
 
 
 def cut(message: Message, uid: str, most: int) -> dict[str, str]:
@@ -124,13 +131,35 @@ def cut(message: Message, uid: str, most: int) -> dict[str, str]:
     return previews
 
 
+def notes(results: Sequence[ShortenableResult], room: int) -> list[Note]:
+    """With enough details to fill `room`."""
+    most = reading.details_per_message(len(results))
+    most = max(most, min(room, _LARGEST_DIGEST) // max(1, len(results)))
+    return [reading.read_result(result.at, None, result.part, most) for result in results]
+
+
+def _fullest(result: ShortenableResult, most: int, focus: str) -> str:
+    """The result in its own shape, unless a digest of that size has clearly more identifiers and figures."""
+    pruned = _pruned(result, most)
+    if isinstance(tool_data.read_output(result.part.text).value, str):
+        return pruned
+    digest = _digest_texts([result], most, "", focus)[0]
+    if len(set(prose.particulars(digest))) > _CLEARLY_MORE * len(set(prose.particulars(pruned))):
+        return digest
+    return pruned
+
+
 def _pruned(result: ShortenableResult, most: int) -> str:
     media = "".join(
         reading.describe_media(part) for part in result.part.content[:3] if isinstance(part, Media)
     )
+    said = result.part.text
+    if (output := tool_data.read_output(said)).is_cut_off:
+        said = as_text(output.value)
+        media += f"{tool_data.CUT_OFF} "
     room = most - result.cost(media)
     while room > 0:
-        text = media + as_text(prune(result.part.text, room))
+        text = media + as_text(prune(said, room))
         if (excess := result.cost(text) - most) <= 0:
             return text
         room -= excess
@@ -138,22 +167,31 @@ def _pruned(result: ShortenableResult, most: int) -> str:
 
 
 def _digests(results: Sequence[ShortenableResult], room: int, shown: str, focus: str) -> dict[str, str]:
+    """If the digests leave room, the newest results that fit it stay whole."""
+    texts = list(zip(results, _digest_texts(results, room, shown, focus), strict=True))
+    unused = room - sum(min(result.tokens, result.cost(text)) for result, text in texts)
+    digests = {}
+    for result, text in reversed(texts):
+        saved = max(0, result.tokens - result.cost(text))
+        if saved <= unused:
+            unused -= saved
+        else:
+            digests[result.key] = result.preview(text)
+    return digests
+
+
+def _digest_texts(results: Sequence[ShortenableResult], room: int, shown: str, focus: str) -> list[str]:
     """The results share the room, so that each gets as much as it has to say that the others do not."""
-    most = reading.details_per_message(len(results))
-    notes = [reading.read_result(result.at, None, result.part, most) for result in results]
+    read = notes(results, room)
 
     def texts(choice: Choice) -> Iterator[tuple[ShortenableResult, str]]:
-        return ((result, writing.output(notes[n], choice.get(n, ()))) for n, result in enumerate(results))
+        return ((result, writing.output(read[n], choice.get(n, ()))) for n, result in enumerate(results))
 
     def fits(choice: Choice) -> bool:
         return sum(min(result.tokens, result.cost(text)) for result, text in texts(choice)) <= room
 
-    choice = DetailRanking(notes, room, shown=shown, focus=focus).within(fits)
-    return {
-        result.key: result.preview(text)
-        for result, text in texts(choice)
-        if result.cost(text) < result.tokens
-    }
+    choice = DetailRanking(read, room, shown=shown, focus=focus).within(fits)
+    return [text for _, text in texts(choice)]
 
 
 def _part_tokens(message: Message, part: Part) -> int:

@@ -222,6 +222,7 @@ class Replayer:
     def _prefixes_of_thinking(self, thinking: set[int]) -> dict[int, str]:
         """What would stand before each of these replies if all the turns and this thinking were sent."""
         replies = [each.message for each in self._shown if each.message.index in thinking]
+        replies = [reply for reply in replies if has_signed_thinking(reply, self._draft.format)]
         if not replies:
             return {}
         request = self._record(self._turns, thinking).request(self._shown)

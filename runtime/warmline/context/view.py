@@ -14,6 +14,7 @@ from msgspec import Raw, Struct, field
 
 from warmline.context.turns import index_of, loop_opener, unanswered
 from warmline.sessions import measure
+from warmline.sessions.formats.prefixes import is_signed_part
 from warmline.sessions.message import Message, Part, Text, ToolResult
 from warmline.store.base import StoredRecord
 
@@ -41,6 +42,8 @@ class HistoryLayout(Struct, frozen=True, omit_defaults=True):
     milestones: tuple[MilestoneSummary, ...] = ()
     previews: dict[str, str] = field(default_factory=dict)
     """The text shown in place of a part of a message, by `INDEX:PART`."""
+    thinking_from: int = 0
+    """Messages before this are shown without their signed thinking, since what stood before it changed."""
 
 
 class ViewRecord(StoredRecord, tag="view"):
@@ -91,7 +94,7 @@ def arrange(layout: HistoryLayout, messages: Sequence[Message]) -> list[ViewMess
             summary = _as_message(milestone.summary)
             at = min(milestone.end, latest)
             placed.append((at, ViewMessage(summary, "summary", summary.tokens, milestone)))
-    for message in shown:
+    for message in without_stale_thinking(layout, shown):
         at = index_of(message)
         placeholders = measure.PLACEHOLDER_TOKENS * waiting[at]
         if at in previewed:
@@ -101,6 +104,17 @@ def arrange(layout: HistoryLayout, messages: Sequence[Message]) -> list[ViewMess
             placed.append((at, ViewMessage(message, "verbatim", message.tokens + placeholders)))
     placed.sort(key=lambda pair: pair[0])
     return [each for _, each in placed]
+
+
+def without_stale_thinking(layout: HistoryLayout, messages: Sequence[Message]) -> list[Message]:
+    return [without_signed_thinking(m) if index_of(m) < layout.thinking_from else m for m in messages]
+
+
+def without_signed_thinking(message: Message) -> Message:
+    parts = tuple(part for part in message.parts if not is_signed_part(part))
+    if len(parts) == len(message.parts):
+        return message
+    return replace(message, parts=parts, tokens=min(message.tokens, measure.count(parts)))
 
 
 @lru_cache(maxsize=128)

@@ -54,6 +54,10 @@ def searchable_text(message: Message) -> str:
     return "\n".join(_words(message.parts))
 
 
+def text_without_results(message: Message) -> str:
+    return "\n".join(_words(part for part in message.parts if not isinstance(part, ToolResult)))
+
+
 def _words(parts: Iterable[Part]) -> Iterator[str]:
     for part in parts:
         if isinstance(part, Text):

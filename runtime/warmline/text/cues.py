@@ -30,11 +30,15 @@ _DATES = [
         rf"{_YEAR}-(?P<month>\d\d)(?:-(?P<day>\d\d))?",
     )
 ]
+# Greek writes its question mark as a semicolon, and Japanese may end a question with "ka" and a full stop.
+_QUESTION = re.compile(
+    r"(?:[?\uff1f\u061f\u037e\u1367]|[\u0386-\u03ce];|\u304b\u3002)[*_)\"\u00bb\u201d\u300d]*\Z"
+)
 _READ = 2000
 
 
 def asks(text: str) -> bool:
-    return text.rstrip().endswith(("?", "\N{FULLWIDTH QUESTION MARK}", "\N{ARABIC QUESTION MARK}"))
+    return _QUESTION.search(text.rstrip()[-8:]) is not None
 
 
 def asks_when(query: str) -> bool:

@@ -2,6 +2,7 @@
 
 `reading` turns messages into `notes`, each a tree of details, with `prose` for what was said and
 `tool_data` for arguments and results. `ranking` picks the details that fit, and `writing` makes them text.
+`dialogue` says what must be shown together, and `quoting` applies that to whole messages.
 """
 
 from __future__ import annotations
@@ -9,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from warmline.context.extractive import reading, writing
-from warmline.context.extractive.ranking import Choice, DetailRanking
+from warmline.context.extractive.notes import Choice
+from warmline.context.extractive.ranking import DetailRanking
 from warmline.sessions.message import Message
 from warmline.text.tokens import fits
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Literal
+from functools import cached_property
+from typing import Literal, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -13,6 +14,11 @@ BODY = -1
 """The parent of what a message said or a tool returned."""
 ARGS = -2
 """The parent of a call's arguments."""
+SHARED = "in each"
+"""The key of the fields that all records of a list have in common."""
+
+Choice: TypeAlias = dict[int, set[int]]
+"""For each note that is shown, by its place, the details that are."""
 
 
 class Detail(Struct, frozen=True, omit_defaults=True):
@@ -31,17 +37,37 @@ class Detail(Struct, frozen=True, omit_defaults=True):
     """How many a list had, so that a part of it does not pass for the whole."""
 
 
-class Note(Struct, frozen=True, omit_defaults=True):
+class Note(Struct, frozen=True, omit_defaults=True, dict=True):
     """One line of a summary: what someone said, or a call with its outcome."""
 
     at: int
-    kind: Literal["system", "user", "assistant", "result", "error", "unanswered"]
+    kind: Literal["system", "user", "assistant", "narration", "result", "error", "unanswered"]
+    """`narration` is what the assistant said beside a call, and `assistant` a reply that ended its turn."""
     details: tuple[Detail, ...]
     tool: str = ""
+    in_view: bool = False
+    """The message itself is shown. Its note is here for what goes with it, and is never stored."""
+
+    @cached_property
+    def _anchors_below(self) -> dict[int, list[int]]:
+        below: dict[int, list[int]] = {}
+        for at, detail in enumerate(self.details):
+            if detail.anchor:
+                below.setdefault(detail.parent, []).append(at)
+        return below
+
+    @cached_property
+    def text(self) -> str:
+        return " ".join(detail.value for detail in self.details)
 
     @property
     def is_speech(self) -> bool:
-        return self.kind in ("system", "user", "assistant")
+        return self.kind in ("system", "user", "assistant", "narration")
+
+    def is_argument(self, at: int) -> bool:
+        while at >= 0:
+            at = self.details[at].parent
+        return at == ARGS
 
     def only(self, chosen: Collection[int]) -> Note:
         """The note with just those details, which must include their parents."""
@@ -52,13 +78,24 @@ class Note(Struct, frozen=True, omit_defaults=True):
             details.append(replace(detail, parent=places.get(detail.parent, detail.parent)))
         return replace(self, details=tuple(details))
 
-    def anchors(self, shown: Collection[int]) -> list[int]:
-        """The anchors that must be shown with those details: at the top level, or right below one of them."""
-        return [
-            at
-            for at, detail in enumerate(self.details)
-            if detail.anchor and (detail.parent < 0 or detail.parent in shown)
-        ]
+    def sooner(self, head_start: float) -> Note:
+        details = tuple(replace(detail, rank=detail.rank - head_start) for detail in self.details)
+        return replace(self, details=details)
+
+    def with_setting(self, chosen: Collection[int]) -> set[int]:
+        """Those details, their parents, and the anchors that go with them."""
+        needed: set[int] = set()
+        for at in chosen:
+            while at >= 0:
+                needed.add(at)
+                at = self.details[at].parent
+        parents = [BODY, ARGS, *needed]
+        for parent in parents:  # It grows, since an anchor brings the anchors below it.
+            for at in self._anchors_below.get(parent, ()):
+                if at not in needed:
+                    needed.add(at)
+                    parents.append(at)
+        return needed
 
 
 def write_notes(notes: list[Note]) -> msgspec.Raw:

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from warmline.results.fitting import CUT
+from warmline.text import cues
 
 RULE = 0.0
 """The rank of a rule or a correction. These do not age."""
 
+FULL_STOPS = (".", "!", "。", "！", "।", "۔", "։", "።")  # noqa: RUF001
+COLONS = (":", "\N{FULLWIDTH COLON}")
+
 _LONGEST_SENTENCE = 320
-_BREAK = re.compile(r"(?<=[^\d\s][.!?])\s+(?=[^a-z])|(?<=\d\d[.!?])\s+(?=[A-Z])|(?<=[。！？])")  # noqa: RUF001
+_BREAK = re.compile(r"(?<=[^\d\s][.!?])\s+(?=[^a-z])|(?<=\d\d[.!?])\s+(?=[A-Z])|(?<=[。！？।؟])")  # noqa: RUF001
 _TERM = re.compile(r"[\w/~][\w./:@-]*[\w/]|\w", re.ASCII)
 _CODE = re.compile(
     r"[A-Za-z][-_]?\d|\d[A-Za-z]{1,8}\d|\d[A-Z]{2}|\w_\w|^[/~]\w|\w/[\w.-]+/\w|\w@\w|\w\w\.[a-z]{2,4}(?:$|/)"
@@ -19,6 +24,8 @@ _CODE = re.compile(
 _LITERAL = re.compile(r"""(?<!\w)['"`][\w.:/-]{2,40}['"`](?!\w)|\((?:[\w-]{2,20}, ){2}|\bone of\b:""")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\dT")
 _DECORATION = re.compile(r"\*\*|^#{1,6} |^[-*•] ")
+_NUMBERED = re.compile(r"\(?(?:\d{1,2}|[A-Za-z])[.)] ")
+_FIGURE = re.compile(r"(?<![\w./-])\d+(?:[.,:]\d+)*", re.ASCII)
 _DIGITS = re.compile(r"\d+")
 _PARTICULAR = re.compile(r"\d|[a-z,] [A-Z][A-Za-z]")
 _RULE = re.compile(
@@ -26,18 +33,6 @@ _RULE = re.compile(
     r"|rule|important|under no|avoid|only use|use only|whenever|every time|each time|going forward"
     r"|from here on|keep in mind|be sure to|i prefer|call me|your (?:answers|replies|responses))\b"
     r"|(?:^|[,:;] |please |and |but )(?:do not|don['’]t|stop|only|actually|no,)(?!\w)",  # noqa: RUF001
-    re.IGNORECASE,
-)
-_COURTESY = re.compile(
-    r"(?:thank|thanks|hi|hello|great|perfect|excellent|sure|ok|okay|alright|got it|sorry|i apologi[sz]e"
-    r"|i appreciate|i understand|you're welcome|if you (?:have|need)|is there anything|please let me know)\b",
-    re.IGNORECASE,
-)
-_NARRATION = re.compile(r"\b(?:let me|let's|i'll|i will|i need to|i can help|i can assist)\b", re.IGNORECASE)
-_QUESTION = re.compile(r"\bplease (?:confirm|provide|specify)\b", re.IGNORECASE)
-_OUTCOME = re.compile(
-    r"\b(?:because|cause|found|decided|failed|cannot|can't|unable|not|fixed|still|remains?|todo|next"
-    r"|total|successfully|has been|have been)\b",
     re.IGNORECASE,
 )
 
@@ -69,6 +64,7 @@ def terms(text: str) -> list[str]:
     return _TERM.findall(text)
 
 
+@lru_cache(maxsize=1 << 14)
 def is_code(term: str) -> bool:
     """Whether it is an id, a path, a date or the like: something that cannot be guessed or paraphrased."""
     return 4 <= len(term) <= 200 and _CODE.search(term) is not None and not _MOMENT.match(term)
@@ -76,6 +72,16 @@ def is_code(term: str) -> bool:
 
 def codes(text: str) -> list[str]:
     return [term for term in terms(text) if is_code(term)]
+
+
+def particulars(text: str) -> list[str]:
+    """Its identifiers and its figures, such as amounts and times. The number of a list's item is neither."""
+    numbered = _NUMBERED.match(text)
+    return [*codes(text), *_FIGURE.findall(text, numbered.end() if numbered else 0)]
+
+
+def is_numbered(sentence: str) -> bool:
+    return _NUMBERED.match(sentence) is not None
 
 
 def has_literals(text: str) -> bool:
@@ -99,27 +105,18 @@ def rank_request(sentence: str) -> float:
         return RULE
     if codes(sentence) or has_literals(sentence):
         return 0.5
-    if _COURTESY.match(sentence) and len(sentence) < 60:
-        return 6.0
     if _PARTICULAR.search(sentence):
-        return 1.5
-    return 2.0
+        return 1.2
+    return 1.5
 
 
 def rank_reply(sentence: str) -> float:
     """The rank of an assistant's sentence. Lower is kept sooner."""
-    if codes(sentence):
-        return 3.5 if sentence.endswith(":") else 2.2
-    if sentence.endswith((":", "?")) or _QUESTION.search(sentence):
-        return 6.0  # It says little without what followed it.
-    if _COURTESY.match(sentence) or _NARRATION.search(sentence):
-        return 7.5
-    rank = 3.8
-    if _OUTCOME.search(sentence):
-        rank -= 0.8
-    if _DIGITS.search(sentence):
-        rank -= 0.5
-    return rank
+    if sentence.endswith(COLONS) or cues.asks(sentence):
+        return 4.5  # It says little without what followed it.
+    if particulars(sentence):
+        return 1.8
+    return 2.6
 
 
 def _wrap(sentence: str) -> list[str]:

@@ -5,15 +5,14 @@ from __future__ import annotations
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from math import log2
-from typing import TypeAlias
 
 from warmline.context.extractive import prose
-from warmline.context.extractive.notes import ARGS, BODY, Detail, Note
+from warmline.context.extractive.dialogue import Dialogue
+from warmline.context.extractive.notes import BODY, Choice, Detail, Note
 from warmline.results.fitting import largest
-
-Choice: TypeAlias = dict[int, set[int]]
-"""For each note that is shown, by its place, the details that are."""
+from warmline.text import words
 
 # A lower rank gets the budget sooner. A delay is added to a rank, and a head start is taken from it.
 _WORTHLESS = 7.0
@@ -30,10 +29,32 @@ _MENTIONED = 1.5
 """The delay for an identifier that is known, but here says what else it belongs to."""
 _SUPERSEDED = 1.5
 """The delay for each later call with the same arguments."""
+_ALIKE = 0.7
+"""The delay for each doubling of the sentences that follow one pattern, the later ones most."""
+_ROUTINE = 0.08
+"""The delay for each doubling of the later calls to the same tool."""
+_DIALOGUE_SHARE = 0.45
+"""Of the room, what the dialogue gets before it has to compete with tool data."""
+_FEW_CALLS_FLOOR = 600
+"""Tokens that this share is not taken from while there are few calls, since each of those then matters."""
+_MANY_CALLS = 24
+_CHATTER = 5.5
+"""The rank from which speech has no part in that share."""
+_LENGTH = 0.4
+"""The delay for each doubling of what a detail costs, with all that it needs."""
+_FREE_CHARACTERS = 60
+_SHORTEST_SENTENCE = 45
+"""Bytes. A shorter line is mostly a label and its value."""
+_RETRIES = 3
+"""How often a step that is too large is passed over for those after it."""
+_NAMED = 0.5
+"""The head start for a call about an identifier in the focus, and for arguments that may be tried again."""
+_RETRIED_WITHIN = 8
 _FOCUS = 1.5
 """The greatest head start for bearing on the focus."""
 _WHOLE_NOTE = -1
 """In place of a detail's index: the note itself, with only its anchors."""
+_USUAL_CHARACTERS = 4
 _CHARACTERS = 5
 """More than a token of a summary holds."""
 
@@ -47,50 +68,81 @@ class DetailRanking:
 
     def __init__(self, notes: Sequence[Note], most_tokens: int, *, shown: str = "", focus: str = "") -> None:
         self._notes = notes
-        self._known = set(prose.terms(shown))
+        self._dialogue = Dialogue(notes)
+        self._known = {*prose.terms(shown), *prose.particulars(shown)}
         self._said = {prose.plain(sentence) for sentence in prose.sentences(shown)}
-        self._fields: Counter[tuple[str, str]] = Counter()
+        self._fields: dict[tuple[str, str], set[int]] = defaultdict(set)
+        """The notes that show each field."""
+        self._keys: set[tuple[int, str]] = set()
         self._chosen: Choice = {}
-        self._steps: list[tuple[int, list[int]]] = []
-        self._order(list(_ranked(notes, focus)), most_tokens * _CHARACTERS)
+        self._steps: list[Choice] = []
+        """Each makes sense without the others."""
+        room = most_tokens * _CHARACTERS
+        for n in _in_view(notes):
+            room -= self._take(self._dialogue.turn(n))
+        for n in _in_view(notes):
+            room -= self._take(self._step(n, _WHOLE_NOTE))
+        ranked = list(_ranked(notes, focus, self._dialogue))
+        spoken = [(rank, n, at) for rank, n, at in ranked if rank < _CHATTER and _is_dialogue(notes, n, at)]
+        room -= self._order(spoken, _dialogue_tokens(notes, most_tokens) * _USUAL_CHARACTERS)
+        self._order(ranked, room)
 
     def within(self, fits: Callable[[Choice], bool]) -> Choice:
         """As many as fit. Unless the choice is empty, `fits` has accepted it."""
         everything = self.everything()
         if fits(everything):
             return everything
-        count = largest(len(self._steps), lambda count: fits(self._first(count)))
-        return self._first(count)
-
-    def everything(self) -> Choice:
-        return self._first(len(self._steps))
-
-    def _first(self, count: int) -> Choice:
         choice: Choice = {}
-        for note, details in self._steps[:count]:
-            choice.setdefault(note, set()).update(details)
+        steps = self._steps
+        for _ in range(_RETRIES):
+            count = _count_fitting(choice, steps, fits)
+            choice = _joined([choice, *steps[:count]])
+            steps = steps[count + 1 :]
         return choice
 
-    def _order(self, ranked: list[tuple[float, int, int]], room: int) -> None:
-        """Fills `_steps`. A detail that those taken have made stale goes back into the queue, delayed."""
+    def everything(self) -> Choice:
+        return self._chosen
+
+    def _order(self, ranked: list[tuple[float, int, int]], room: int) -> int:
+        """Adds steps of about `room` characters, and returns how many it took.
+
+        A detail that those taken have made stale goes back into the queue, delayed.
+        """
+        taken = 0
         # Of equals the newest goes first, so that it is the older mention that counts as a repeat.
         heap = [(rank, -n, at, 0.0) for rank, n, at in ranked]
         heapq.heapify(heap)
-        while heap and room > 0:
+        while heap and taken < room:
             rank, newest, at, charged = heapq.heappop(heap)
             n = -newest
             if n in self._chosen and (at == _WHOLE_NOTE or at in self._chosen[n]):
                 continue
+            note = self._notes[n]
+            step = self._step(n, at)
             delay = 0.0
             if at != _WHOLE_NOTE:
-                delay = self._staleness(self._notes[n], self._notes[n].details[at])
+                delay = self._staleness(n, note.details[at])
+                if note.details[at].rank + delay >= _WORTHLESS:
+                    continue
+                delay += self._length_delay(note, note.details[at], step)
             if delay <= charged:
-                room -= self._take(n, at)
-            elif delay < _WORTHLESS and self._notes[n].details[at].rank + delay < _WORTHLESS:
+                taken += self._take(step)
+            else:
                 heapq.heappush(heap, (rank + delay - charged, newest, at, delay))
+        return taken
 
-    def _staleness(self, note: Note, detail: Detail) -> float:
+    def _length_delay(self, note: Note, detail: Detail, step: Choice) -> float:
+        """A call's name and arguments serve all of its findings, so no single one is charged for them."""
+        if detail.rank == prose.RULE:
+            return 0
+        size = len(detail.key) + len(detail.value)
+        if note.is_speech:
+            size = self._size(step)
+        return _LENGTH * log2(max(1, size / _FREE_CHARACTERS))
+
+    def _staleness(self, n: int, detail: Detail) -> float:
         """How much later a detail goes because the reader already has it."""
+        note = self._notes[n]
         text = detail.value or detail.key
         if note.kind == "error" and detail.anchor and detail.parent == BODY:
             return 0  # The same error from another call is news.
@@ -98,78 +150,149 @@ class DetailRanking:
             return _WORTHLESS
         if detail.rank == prose.RULE:
             return 0
+        if note.kind in ("assistant", "narration") or (note.tool and not detail.key and " " in text):
+            particulars = prose.particulars(text)
+            if particulars and self._known.issuperset(particulars):
+                # A whole sentence may say something new about them, such as a promise.
+                return _MENTIONED / 2 if note.is_speech and _is_sentence(text) else _REPEATED
+            return 0
         codes = prose.codes(text)
-        times = self._fields[detail.key, detail.value]
+        times = len(self._fields[detail.key, detail.value] - {n})
         if codes and self._known.issuperset(codes):
-            if note.kind == "assistant":
-                return _REPEATED
             return _MENTIONED * (1 + times**2)
         return 0.8 * min(times, 2)
 
-    def _take(self, n: int, at: int) -> int:
-        """Takes a detail with its parents and their anchors. Returns about how many characters that adds."""
-        note = self._notes[n]
+    def _step(self, n: int, at: int) -> Choice:
+        """A detail with all that it needs."""
+        step = dict(self._dialogue.needs(n))
+        own = self._notes[n].with_setting([] if at == _WHOLE_NOTE else [at])
+        step[n] = own | step.get(n, set())
+        return step
+
+    def _size(self, step: Choice) -> int:
+        """About how many characters the step would add. One outside ASCII counts for several."""
         size = 0
-        if n not in self._chosen:
-            size += len(note.tool) + 8
-        chosen = self._chosen.setdefault(n, set())
-        needed = set()
-        while at >= 0:
-            needed.add(at)
-            at = note.details[at].parent
-        # Parents come first, so an anchor that is taken here brings the anchors below it too.
-        for place, detail in enumerate(note.details):
-            if detail.anchor and (detail.parent < 0 or detail.parent in needed):
-                needed.add(place)
-        added = sorted(needed - chosen)
-        chosen.update(added)
-        self._steps.append((n, added))
-        for detail in (note.details[i] for i in added):
-            self._known.update(prose.terms(f"{detail.key} {detail.value}"))
-            self._said.add(detail.value)
-            self._fields[detail.key, detail.value] += 1
-            size += len(detail.key) + len(detail.value) + 2
+        for n, details in step.items():
+            note = self._notes[n]
+            if note.in_view:
+                continue
+            if n not in self._chosen:
+                size += len(note.tool) + 8
+            for at in details.difference(self._chosen.get(n, ())):
+                detail = note.details[at]
+                size += len(detail.value.encode(errors="replace")) + 2
+                if (n, detail.key) not in self._keys:  # A table names each column once.
+                    size += len(detail.key)
+        return size
+
+    def _take(self, step: Choice) -> int:
+        size = self._size(step)
+        self._steps.append(step)
+        for n, details in step.items():
+            chosen = self._chosen.setdefault(n, set())
+            for detail in (self._notes[n].details[at] for at in details - chosen):
+                self._known.update(prose.terms(f"{detail.key} {detail.value}"))
+                self._known.update(prose.particulars(detail.value))
+                self._said.add(detail.value)
+                self._keys.add((n, detail.key))
+                self._fields[detail.key, detail.value].add(n)
+            chosen.update(details)
         return size
 
 
-def _ranked(notes: Sequence[Note], focus: str) -> Iterator[tuple[float, int, int]]:
+def _is_sentence(text: str) -> bool:
+    return len(text.encode(errors="replace")) > _SHORTEST_SENTENCE
+
+
+def _dialogue_tokens(notes: Sequence[Note], room: int) -> int:
+    calls = sum(bool(note.tool) for note in notes)
+    floor = _FEW_CALLS_FLOOR * max(0, 1 - (calls / _MANY_CALLS) ** 2)
+    return int(_DIALOGUE_SHARE * (room - floor))
+
+
+def _is_dialogue(notes: Sequence[Note], n: int, at: int) -> bool:
+    """Whether it is the user's words, or a sentence in answer to them. A reply's lists repeat tool data."""
+    note = notes[n]
+    if note.kind == "user":
+        return True
+    # Of what the assistant says beside its calls, only the first is an answer to the user.
+    is_first = note.kind == "narration" and n > 0 and notes[n - 1].kind == "user"
+    if note.kind != "assistant" and not is_first:
+        return False
+    detail = note.details[at]
+    return detail.parent == BODY and (detail.value.endswith(prose.FULL_STOPS) or len(note.details) <= 2)
+
+
+def _joined(steps: Sequence[Choice]) -> Choice:
+    choice: Choice = {}
+    for step in steps:
+        for n, details in step.items():
+            choice.setdefault(n, set()).update(details)
+    return choice
+
+
+def _count_fitting(start: Choice, steps: Sequence[Choice], fits: Callable[[Choice], bool]) -> int:
+    if not steps or not fits(_joined([start, steps[0]])):
+        return 0
+    return largest(len(steps), lambda count: fits(_joined([start, *steps[:count]])))
+
+
+def _in_view(notes: Sequence[Note]) -> list[int]:
+    """The requests that are shown anyway: the latest, the task, then the others from the newest."""
+    places = [n for n, note in enumerate(notes) if note.in_view]
+    return list(dict.fromkeys([*places[-1:], *places[:1], *reversed(places)]))
+
+
+def _ranked(notes: Sequence[Note], focus: str, dialogue: Dialogue) -> Iterator[tuple[float, int, int]]:
     """Each detail that is worth reading: its rank among all the notes, its note, and its place there."""
     relevance = _relevance(notes, focus)
+    named = set(prose.codes(focus))
     calls: Counter[tuple[str, ...]] = Counter()
+    tools: Counter[str] = Counter()
     patterns: Counter[str] = Counter()
+    alike = Counter(prose.pattern(each.value) for note in notes if note.is_speech for each in note.details)
     seen: set[tuple[str, str, tuple[Detail, ...]]] = set()
     for age, (n, note) in enumerate(reversed(list(enumerate(notes)))):
-        if (note.kind, note.tool, note.details) in seen:
+        if note.in_view or (note.kind, note.tool, note.details) in seen:
             continue
         seen.add((note.kind, note.tool, note.details))
-        delay = _AGEING * log2(1 + age / 2)
+        ageing = _AGEING * log2(1 + age / 2)
+        delay = ageing
         if note.kind == "error":
             delay /= 2
+        elif dialogue.is_standing(n):
+            delay = 0
+        elif note.tool:
+            delay += _ROUTINE * log2(1 + tools[note.tool] / 4)
+            tools[note.tool] += 1
         if note.tool:
-            call = (note.tool, *(detail.value for detail in note.details if _is_argument(note, detail)))
+            call = (
+                note.tool,
+                *(detail.value for at, detail in enumerate(note.details) if note.is_argument(at)),
+            )
             delay += _SUPERSEDED * min(calls[call], 3)
             if not calls[call]:
                 call_rank = _SUCCEEDED_CALL if note.kind == "result" else _FAILED_CALL
                 yield delay + call_rank, n, _WHOLE_NOTE
             calls[call] += 1
+            if not named.isdisjoint(call[1:]):
+                delay -= _NAMED
         for at, detail in enumerate(note.details):
             if detail.rank >= _WORTHLESS:
                 continue
             rank = detail.rank
             if rank != prose.RULE:
                 rank += delay
+            if note.kind == "result" and prose.is_code(detail.value or detail.key):
+                rank -= ageing / 2  # A price or a status goes out of date sooner than an identifier.
+            if note.kind == "error" and age < _RETRIED_WITHIN and note.is_argument(at):
+                rank -= _NAMED
             rank -= relevance.get((n, at), 0)
             if note.is_speech:
                 pattern = prose.pattern(detail.value)
-                rank += 0.5 * log2(1 + patterns[pattern])
+                rank += _ALIKE * log2(1 + patterns[pattern] + (alike[pattern] - 1) / 2)
                 patterns[pattern] += 1
             yield rank, n, at
-
-
-def _is_argument(note: Note, detail: Detail) -> bool:
-    while detail.parent >= 0:
-        detail = note.details[detail.parent]
-    return detail.parent == ARGS
 
 
 def _relevance(notes: Sequence[Note], focus: str) -> dict[tuple[int, int], float]:
@@ -180,7 +303,7 @@ def _relevance(notes: Sequence[Note], focus: str) -> dict[tuple[int, int], float
     places = defaultdict(list)
     for n, note in enumerate(notes):
         for at, detail in enumerate(note.details):
-            for word in sorted(wanted & _words(f"{detail.key} {detail.value}")):
+            for word in sorted(wanted & (_key_words(detail.key) | _words(detail.value))):
                 places[word].append((n, at))
     own: dict[tuple[int, int], float] = defaultdict(float)
     records: dict[tuple[int, int], float] = defaultdict(float)
@@ -196,7 +319,16 @@ def _relevance(notes: Sequence[Note], focus: str) -> dict[tuple[int, int], float
     }
 
 
+@lru_cache(maxsize=4096)
+def _key_words(key: str) -> frozenset[str]:
+    """With the parts of a name such as `marketCap` or `unit_price`."""
+    return frozenset(_words(" ".join([key, *words.split(key)])))
+
+
 def _words(text: str) -> set[str]:
-    return {
+    found = {
         term.lower() for term in prose.terms(text) if len(term) > 3 or (len(term) == 3 and term.isupper())
     }
+    if not text.isascii():
+        found.update(word for word in words.split(text) if len(word) > 1 and not word.isascii())
+    return found

@@ -9,43 +9,72 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 from math import log2
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from warmline.base.values import Json, as_text
 from warmline.context.extractive import prose
-from warmline.context.extractive.notes import ARGS, BODY, Detail
-from warmline.results import salience
+from warmline.context.extractive.notes import ARGS, BODY, SHARED, Detail
+from warmline.results import cut_off, salience
 from warmline.results.pruning import decoded
 
+CUT_OFF = "(the result was cut off)"
+
 _IDENTIFIER = 1.0
+_FIGURE = 1.2
+_COUNT = 2.2
+_BLOCK = 4
+"""So many records of a list rank alike, so that they show the same fields and can be compared."""
 _DEEPEST = 8
 _LONGEST_VALUE = 120
 _LONGEST_LINK = 300
 _LONGEST_TEXT = 20_000
 _MOST_LINES = 3000
 _MOST_ANCHORS = 2
+_MOST_SENTENCES = 60
+_INNER = 0.6
+"""The delay for a sentence within a field's long text."""
+_FURTHER = 0.2
+"""The delay for each doubling of the sentences before one."""
 _NAMING_ARGUMENTS = 4
 _SURPLUS = 4
 """How many details are read for each one that may be kept."""
 _FIELD = re.compile(r"\**([A-Za-z_][\w -]{0,30}?)\**:\**(?: +(.*))?", re.DOTALL)
 _BULLET = re.compile(r"(?:[-*•]|\d{1,3}[.)]) +")
-_FOLD = re.compile(r"\\\n\\?")
+_IMAGE = re.compile(r"!\[\]\([^\s()]{1,500}\)")
+"""A Markdown image with no caption."""
+_FOLD = re.compile(r"\\\n(?:\\(?= ))?")
 _PARAGRAPH = re.compile(r"\\n(?:\\n| )+")
 _TOKEN = re.compile(r"[\w./:@~+-]{2,200}", re.ASCII)
+_NUMBER = re.compile(r"[-+]?\d[\d,]*(?:\.\d+)?")
 _WORDS = re.compile(r"[A-Za-z_]+")
 _TROUBLE = re.compile(r"(?:error|exception)\b|\b(?:failed|failure|denied|fatal|not found)\b", re.IGNORECASE)
 _FAILURE = re.compile(r"\W{0,3}(?:\w{0,40}(?:error|exception)|failed|traceback|fatal)\b", re.IGNORECASE)
 
 
-def read_output(text: str) -> tuple[Json, bool]:
+class Output(NamedTuple):
+    value: Json
+    failed: bool
+    is_cut_off: bool
+
+
+def read_output(text: str) -> Output:
     """What a tool said, out of its wrappings, and whether that reads as a failure."""
     value = decoded(text)
+    is_cut_off = False
+    # Where a wrapping was cut off, so was the text inside it.
+    while isinstance(value, str) and (closed := cut_off.close(value)):
+        inner = decoded(closed)
+        if inner == closed:
+            break
+        value = inner
+        is_cut_off = True
     if isinstance(value, dict) and value.get("isError") is True and "content" in value:
-        return value["content"], True
+        return Output(value["content"], True, is_cut_off)
     if isinstance(value, dict):
-        return value, bool(value.get("error")) or value.get("status") == "error"
-    return value, isinstance(value, str) and _FAILURE.match(value) is not None
+        return Output(value, bool(value.get("error")) or value.get("status") == "error", is_cut_off)
+    return Output(value, isinstance(value, str) and _FAILURE.match(value) is not None, is_cut_off)
 
 
 def details_of(args: Json, output: Json, most: int) -> list[Detail]:
@@ -62,7 +91,24 @@ def details_of(args: Json, output: Json, most: int) -> list[Detail]:
         reader.add_members(output, "", len(reader.details) - 1, 0, 0)
     elif output is not None:
         reader.add_members(output, "", BODY, 0, 0)
-    return reader.details
+    return _ranked_by_column(reader.details)
+
+
+def _ranked_by_column(details: list[Detail]) -> list[Detail]:
+    """Gives a number the head start of the longest under the same key, so that they can be compared."""
+    numbers = [at for at, detail in enumerate(details) if _NUMBER.fullmatch(detail.value)]
+
+    def column(at: int) -> tuple[str, str]:
+        parent = details[at].parent
+        return details[parent].key if parent >= 0 else "", details[at].key
+
+    best: dict[tuple[str, str], float] = {}
+    for at in numbers:
+        best[column(at)] = min(best.get(column(at), salience.NOISE), _rank_number(details[at].value))
+    for at in numbers:
+        head_start = _rank_number(details[at].value) - best[column(at)]
+        details[at] = replace(details[at], rank=max(_IDENTIFIER, details[at].rank - head_start))
+    return details
 
 
 class _DetailReader:
@@ -82,7 +128,9 @@ class _DetailReader:
             else:
                 # The model's own prose is worth its start, and little more.
                 is_short = 0 < len(detail.value) <= 40
-                rank = min(detail.rank, 2.6) if detail.key and detail.value else detail.rank + 1
+                rank = detail.rank + 0.3
+                if detail.key and detail.value:
+                    rank = min(detail.rank, 1.6 + len(detail.value) / 120)
             if detail.parent == ARGS and is_short and naming < _NAMING_ARGUMENTS:
                 naming += 1
                 # An anchor comes with any finding of the call, so it need not go before one.
@@ -99,8 +147,13 @@ class _DetailReader:
                 self._add(prose.clip(name, 80), name, member, parent, delay, depth)
             self._choose_anchors(parent, first)
         elif isinstance(value, list):
+            if shared := _shared_fields(value):
+                value = [{k: v for k, v in record.items() if k not in shared} for record in value]
+                news = {k: v for k, v in shared.items() if (k, v) not in self._arguments}
+                if news:
+                    self._add_shared(news, parent, delay, depth)
             for n, member in enumerate(value[: self._most]):
-                later = 0.3 * log2(1 + n)
+                later = 0.4 * log2(1 + n // _BLOCK)
                 if not isinstance(member, (dict, list)):
                     # A bare list of ids is an index of what can be looked up next, and cheap.
                     later = later / 2 - 0.7
@@ -108,9 +161,16 @@ class _DetailReader:
         else:
             self._add("", key, value, parent, delay, depth)
 
+    def _add_shared(self, fields: dict[str, Json], parent: int, delay: float, depth: int) -> None:
+        """If one of them names the records, it is shown with any of those."""
+        at = len(self.details)
+        self._add(SHARED, "", fields, parent, delay - 0.1, depth)
+        if any(detail.anchor for detail in self.details[at:]):
+            self.details[at] = replace(self.details[at], anchor=True)
+
     def add_text(self, text: str) -> None:
         """Indentation and bullets give the tree, so that a field stays with the record that it is in."""
-        lines = list(_unfolded(_informative_lines(text)))
+        lines = list(_unfolded(_informative_lines(_IMAGE.sub("", text))))
         above: list[tuple[int, int]] = []  # The indent and first detail of each line that this one is under.
         for n, (indent, line) in enumerate(lines):
             is_edge = n in (0, len(lines) - 1)
@@ -153,11 +213,13 @@ class _DetailReader:
         for n, sentence in enumerate(sentences):
             if _is_informative(sentence):
                 rank = 1.5
+            elif prose.particulars(sentence):
+                rank = _FIGURE + 0.5
             elif is_edge:
                 rank = 2.2
             else:
                 rank = 3.8
-            rank += len(sentence) / 200 + 0.4 * log2(1 + n)
+            rank += len(sentence) / 400 + _FURTHER * log2(1 + n)
             self.details.append(Detail("", prose.plain(sentence), rank + delay, parent))
 
     def _add(self, label: str, key: str, value: Json, parent: int, delay: float, depth: int) -> None:
@@ -176,6 +238,8 @@ class _DetailReader:
             self.add_members(value, key, at, delay + 0.1, depth + 1)
         elif not isinstance(value, str):
             rank = max(salience.rank(key, value), 1.2) + 0.2
+            if _NUMBER.fullmatch(as_text(value)):
+                rank = min(rank, _rank_number(as_text(value)))
             self.details.append(
                 Detail(label, prose.clip(as_text(value), _LONGEST_VALUE), rank + delay, parent)
             )
@@ -192,8 +256,8 @@ class _DetailReader:
         """A long text is its first sentence, with the others below it."""
         start, rest = _split_start(value)
         self.details.append(Detail(label, start, _rank(key, start) + delay, parent))
-        informative = (s for n, s in enumerate(rest) if n < 3 or _is_informative(s))
-        self._add_sentences(list(islice(informative, 12)), len(self.details) - 1, delay + 1.0)
+        informative = (s for n, s in enumerate(rest) if n < 3 or _is_informative(s) or prose.particulars(s))
+        self._add_sentences(list(islice(informative, _MOST_SENTENCES)), len(self.details) - 1, delay + _INNER)
 
     def _choose_anchors(self, parent: int, first: int) -> None:
         """The fields that name a record; failing those, its most telling one."""
@@ -213,6 +277,20 @@ class _DetailReader:
             anchors = sorted(fields)[:1]
         for _, at in anchors:
             self.details[at] = replace(self.details[at], anchor=True)
+
+
+def _shared_fields(members: list[Json]) -> dict[str, Json]:
+    """The texts and numbers that are the same in all of several records, unless the records are equal."""
+    if len(members) < 2 or not all(isinstance(member, dict) for member in members):
+        return {}
+    shared = {
+        key: value
+        for key, value in members[0].items()
+        if isinstance(value, (str, int, float)) and all(record.get(key) == value for record in members)
+    }
+    if any(len(record) == len(shared) for record in members):
+        return {}
+    return shared
 
 
 def _split_start(text: str) -> tuple[str, list[str]]:
@@ -286,18 +364,29 @@ def _rank(key: str, value: str) -> float:
     length_delay = max(0, len(value) - 20) / 60
     if names:
         return _IDENTIFIER - 0.2 + length_delay
-    if value.isdigit():
-        return 2.4
+    if _NUMBER.fullmatch(value):
+        return _rank_number(value)
     if prose.is_code(value):
         return _IDENTIFIER + 0.1 + length_delay
-    if value[0].isalpha():
+    if value[0].isalpha() or len(value) <= 10:
         return 2.2
     return 3.0
+
+
+def _rank_number(number: str) -> float:
+    """A price or a measurement cannot be guessed. A small count says less, and a long one costs more."""
+    if len(number) == 1:
+        return _COUNT + 0.3
+    if len(number) == 2:
+        return _COUNT
+    return _FIGURE + min(0.7, max(0, len(number) - 7) / 10)
 
 
 def _rank_phrase(value: str, names_record: bool) -> float:
     if names_record:
         return 1.8
+    if len(value) <= 40 and prose.particulars(value):
+        return 2.0
     if _is_informative(value):
         return 2.4
     if len(value) <= 40:

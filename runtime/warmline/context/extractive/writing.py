@@ -4,12 +4,20 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from itertools import groupby
+from typing import TypeAlias
 
 from warmline.context.extractive import prose
-from warmline.context.extractive.notes import ARGS, BODY, Detail, Note
+from warmline.context.extractive.notes import ARGS, BODY, SHARED, Detail, Note
 from warmline.results.fitting import CUT
 
 _NO_QUOTES = str.maketrans("«»", '""')
+_FILLED = 0.7
+"""The share of a table's cells that must hold something."""
+_SPEAKERS = {"system": "System", "user": "User"}
+
+_Columns: TypeAlias = dict[str, "_Columns"]
+"""The names of a table's columns. A column that holds an object has columns of its own."""
 
 
 def heading(handle: str | None) -> str:
@@ -18,25 +26,38 @@ def heading(handle: str | None) -> str:
 
 
 def lines(chosen: Iterable[tuple[Note, Collection[int]]]) -> list[str]:
-    return [_speech(note, details) if note.is_speech else _call(note, details) for note, details in chosen]
+    written: list[str] = []
+    for note, details in chosen:
+        if note.in_view:
+            # Marks where, among the summarised turns, a request that is still shown was made.
+            if written:
+                written.append(f"User (in full above): {prose.clip(note.text, 32)}")
+        elif note.is_speech:
+            speaker = _SPEAKERS.get(note.kind, "Assistant")
+            written.append(f"{speaker}: {sentences(note, details)}")
+        else:
+            written.append(_call(note, details))
+    return [_with_count(line, len(list(run))) for line, run in groupby(written)]
 
 
-def request_marker(request: str) -> str:
-    """Marks where, among the summarised turns, a request that is still shown was made."""
-    return f"User (in full above): {prose.clip(request, 32)}"
+def _with_count(line: str, times: int) -> str:
+    if times == 1:
+        return line
+    return f"{line} ({times} times)"
 
 
 def output(note: Note, chosen: Collection[int]) -> str:
     return _DetailWriter(note, chosen).write(BODY)
 
 
-def _speech(note: Note, chosen: Collection[int]) -> str:
-    words = [f"{note.kind.capitalize()}:"]
+def sentences(note: Note, chosen: Collection[int]) -> str:
+    """What was said, with a mark for each gap."""
+    words: list[str] = []
     expected = 0
     for detail in (note.details[at] for at in sorted(chosen)):
         if detail.place != expected:
             words.append(CUT)
-        elif expected and words[-1][-1].isalnum() and note.kind == "assistant":
+        elif expected and words[-1][-1].isalnum() and note.kind not in _SPEAKERS:
             words[-1] += ";"
         words.append(detail.value)
         expected = detail.place + 1
@@ -45,9 +66,14 @@ def _speech(note: Note, chosen: Collection[int]) -> str:
 
 def _call(note: Note, chosen: Collection[int]) -> str:
     writer = _DetailWriter(note, chosen)
+    args = writer.write(ARGS)
+    if note.kind == "error" and any(
+        note.is_argument(at) for at in range(len(note.details)) if at not in chosen
+    ):
+        args = f"{args} {CUT}".lstrip()  # Or the call would seem to have failed for lack of them.
     if not note.tool:
         line = "A tool returned"
-    elif args := writer.write(ARGS):
+    elif args:
         line = f"Called {note.tool}({args})"
     else:
         line = f"Called {note.tool}"
@@ -66,45 +92,102 @@ class _DetailWriter:
         self._children: dict[int, list[int]] = defaultdict(list)
         for at in sorted(chosen):
             self._children[note.details[at].parent].append(at)
+        self._header = ""
+        """Of the last table. The next one does not repeat it."""
 
     def write(self, parent: int) -> str:
         return self._members(parent).translate(_NO_QUOTES)
 
     def _members(self, parent: int) -> str:
-        """A record with the same fields as the one before it is written as a row, without their names."""
+        """Records with like fields are written as a table: their names once, then a row for each."""
+        children = self._children[parent]
+        rows = self._rows(children)
+        columns = self._columns(rows)
         text = ""
-        columns = None
         after_record = False
-        for at in self._children[parent]:
+        for at in children:
             detail = self._details[at]
-            is_record = not detail.key and not detail.value
+            is_record = at in rows or not (detail.key or detail.value)
             if text:
                 text += _separator(text, between_records=is_record or after_record)
-            fields = [self._details[child] for child in self._children[at]]
-            keys = None
-            if is_record and self._is_flat(at):
-                keys = [field.key for field in fields]
-            if keys and keys == columns:
-                text += ", ".join(field.value for field in fields)
+            if at in rows:
+                text += self._new_header(columns) + self._row(at, columns)
             elif is_record and detail.members:
                 text += f"[{self._members(at)}]"
             elif is_record:
                 text += self._members(at)
-            elif fields:
+            elif self._children[at]:
                 text += f"{_field(detail)} [{self._members(at)}]"
             else:
                 text += _field(detail)
-            columns = keys
             after_record = is_record
-        if parent >= 0 and self._details[parent].members > len(self._children[parent]):
+        if parent >= 0 and self._details[parent].members > sum(self._is_member(at) for at in children):
             text += f" {CUT}"
         return text
 
-    def _is_flat(self, record: int) -> bool:
-        return all(
-            self._details[at].key and " " not in self._details[at].value and not self._children[at]
-            for at in self._children[record]
-        )
+    def _is_member(self, at: int) -> bool:
+        return self._details[at].key != SHARED
+
+    def _rows(self, children: list[int]) -> set[int]:
+        """All of them, if they are records and a table of them would have few empty cells."""
+        rows = [at for at in children if self._is_member(at)]
+        if len(rows) < 2 or any(self._details[at].key for at in rows) or not self._are_alike(rows):
+            return set()
+        return set(rows)
+
+    def _are_alike(self, records: Collection[int]) -> bool:
+        """Whether they are objects with mostly the same fields. A reader loses count of empty cells."""
+        if not all(map(self._is_object, records)):
+            return False
+        keys = [self._details[at].key for record in records for at in self._children[record]]
+        return len(keys) >= _FILLED * len(records) * len(set(keys))
+
+    def _is_object(self, at: int) -> bool:
+        """Whether all that is shown below it has a name of its own."""
+        keys = {self._details[child].key for child in self._children[at]}
+        detail = self._details[at]
+        if detail.value or detail.members or "" in keys:
+            return False
+        return 0 < len(keys) == len(self._children[at])
+
+    def _columns(self, records: Collection[int]) -> _Columns:
+        cells = defaultdict(list)
+        # The fullest record first, since it has the fields in their own order.
+        for record in sorted(records, key=lambda at: (-len(self._children[at]), at)):
+            for at in self._children[record]:
+                cells[self._details[at].key].append(at)
+        return {key: self._columns(own) if self._are_alike(own) else {} for key, own in cells.items()}
+
+    def _new_header(self, columns: _Columns) -> str:
+        header = _names(columns)
+        if header == self._header:
+            return ""
+        self._header = header
+        return f"({header}) "
+
+    def _row(self, record: int, columns: _Columns) -> str:
+        fields = {self._details[at].key: at for at in self._children[record]}
+        cells = [self._cell(fields[key], inner) if key in fields else "" for key, inner in columns.items()]
+        return "|".join(cells).rstrip("|")
+
+    def _cell(self, at: int, columns: _Columns) -> str:
+        if columns:
+            return f"[{self._row(at, columns)}]"
+        value = self._details[at].value
+        if "|" in value or ";" in value:
+            value = f'"{value}"'
+        if not self._children[at]:
+            return value
+        # A table within a cell names its columns each time, and the outer table goes on after it.
+        outer = self._header
+        self._header = ""
+        inner = self._members(at)
+        self._header = outer
+        return f"{value} [{inner}]".lstrip()
+
+
+def _names(columns: _Columns) -> str:
+    return "|".join(f"{key} [{_names(inner)}]" if inner else key for key, inner in columns.items())
 
 
 def _separator(before: str, *, between_records: bool) -> str:

@@ -1,0 +1,39 @@
+"""Quoting messages so that none is misread for lack of those around it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from warmline.context.extractive import reading, writing
+from warmline.context.extractive.dialogue import Dialogue
+from warmline.context.extractive.notes import Choice, Note
+from warmline.context.turns import index_of
+from warmline.sessions.message import Message
+
+
+class Quoter:
+    def __init__(self, messages: Sequence[Message]) -> None:
+        self._messages = messages
+        self._notes: list[Note] = []
+        self._note_of: dict[int, int] = {}
+        """By the place of its message. One with no letters or digits has no note."""
+        most = reading.details_per_message(len(messages))
+        for place, message in enumerate(messages):
+            if note := reading.read_speech(index_of(message), message, most):
+                self._note_of[place] = len(self._notes)
+                self._notes.append(note)
+        self._dialogue = Dialogue(self._notes)
+
+    def quote(self, places: Collection[int]) -> list[tuple[Message, str]]:
+        """Those messages whole, and the sentences of others that they need, in order."""
+        needed: Choice = {}
+        for place in self._note_of.keys() & places:
+            for n, details in self._dialogue.needs(self._note_of[place]).items():
+                needed.setdefault(n, set()).update(details)
+        texts = {
+            place: writing.sentences(self._notes[n], needed[n])
+            for place, n in self._note_of.items()
+            if n in needed
+        }
+        texts.update((place, self._messages[place].text) for place in places)
+        return [(self._messages[place], texts[place]) for place in sorted(texts)]
