@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from warmline.base.errors import CannotFit
 from warmline.base.values import Json, Object, as_text
 from warmline.context import extractive
+from warmline.context.extractive.quoting import Quoter
 from warmline.results.pruning import prune
 from warmline.sessions.message import Message
 from warmline.text.tokens import estimate_value
@@ -90,15 +91,25 @@ def as_prompt(brief: Object) -> str:
 
 
 def _quotes(messages: Sequence[Message], scores: Sequence[float], task: str, room: int) -> list[Object]:
-    """The messages that best match the task and fit `room`, in their order. Weak matches are left out."""
+    """The messages that best match the task and fit `room`, in their order. Weak matches are left out.
+
+    Each comes with what it cannot be read without, such as a retraction, or else is not quoted.
+    """
     best = sorted(zip(scores, range(len(messages)), strict=True), reverse=True)
     best = [(score, at) for score, at in best if messages[at].text.strip() not in task][:_QUOTES]
-    chosen: dict[str, Object] = {}
-    for score, at in best:
-        message = messages[at]
-        quote = {"index": message.index, "role": message.role, "text": message.text}
-        cost = estimate_value(quote) + 2
-        if score > max(best[0][0] / 2, 0) and cost <= room and message.text not in chosen:
-            chosen[message.text] = quote
-            room -= cost
-    return sorted(chosen.values(), key=lambda quote: quote["index"])
+    matches = [at for score, at in best if score > max(best[0][0] / 2, 0)]
+    if not matches:
+        return []
+    quoter = Quoter(messages)
+    chosen: dict[str, int] = {}
+    quotes: list[Object] = []
+    for at in matches:
+        more = {messages[at].text: at} | chosen
+        longer = [
+            {"index": message.index, "role": message.role, "text": text}
+            for message, text in quoter.quote(more.values())
+        ]
+        if estimate_value(longer) <= room:
+            chosen = more
+            quotes = longer
+    return quotes
