@@ -1,12 +1,14 @@
-"""Retention: how many of the values that the next tool call needs are still in a quarter-size context.
+"""Retention: how many of the values that the model's next message needs are in a quarter-size context.
 
     python bench/retention.py DATA_FOLDER [--tokenizer PATH/node_modules/js-tiktoken] [--show N]
 
 Each transcript is replayed into a real daemon. The budget is the head (everything through the first user
-message) plus a quarter of the rest, 600 tokens at least. Before each tool call whose history is over it,
-a context is assembled. A needed value is a string argument of that call which looks like an identifier and
-occurs in the history but not in the head. With a tokenizer (it needs `node`), contexts are also counted
-with o200k_base.
+message) plus a quarter of the rest, 600 tokens at least. Before each assistant message whose history is
+over it, a context is assembled. A needed value occurs in the history but not in the head. For a call it is
+a string argument that looks like an identifier, and for a reply it is a figure or a code. With a tokenizer
+(it needs `node`), contexts are also counted with o200k_base.
+
+The long runs are the MCP transcripts joined four at a time, at a budget of an eighth.
 """
 
 import argparse
@@ -16,6 +18,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import warmline
@@ -26,6 +29,8 @@ from warmline.base.values import Json, Object, as_text
 from warmline.client import process
 
 IDENTIFIER = re.compile(r"[\w./:@-]{4,80}")
+FIGURE = re.compile(r"(?<![\w.])(?:\d[\d,]*\.\d+|\d{3,}|[A-Za-z]+[\w-]*\d[\w-]*)(?!\w)")
+JOINED = 4
 FRAMING = 4
 COUNTER = """
 const encoding = require(process.argv[1]).getEncoding("o200k_base");
@@ -39,6 +44,7 @@ class Stop:
     """One point at which a context was assembled."""
 
     transcript: int
+    is_call: bool
     budget: int
     needed: list[str]
     context: list[Object]
@@ -72,6 +78,11 @@ def needed(message: Object, history: str, head: str) -> list[str]:
     ]
 
 
+def cited(message: Object, history: str, head: str) -> list[str]:
+    known = set(FIGURE.findall(history)) - set(FIGURE.findall(head))
+    return sorted(known.intersection(FIGURE.findall(joined([message]))))
+
+
 def trim(messages: list[Object], tokens: list[int], head: int, budget: int) -> list[Object]:
     """The baseline: the head and the newest messages that fit."""
     start, room = len(messages), budget - sum(tokens[:head])
@@ -96,13 +107,13 @@ def is_valid(context: list[Object]) -> bool:
     return bool(context) and not waiting
 
 
-def replay(client: Client, session: str, number: int, transcript: Object) -> Iterator[Stop]:
+def replay(client: Client, session: str, number: int, transcript: Object, share: int) -> Iterator[Stop]:
     messages, tokens = transcript["messages"], transcript["tokens"]
     head = next(at for at, message in enumerate(messages) if message["role"] == "user") + 1
-    budget = sum(tokens[:head]) + max(600, sum(tokens[head:]) // 4)
+    budget = sum(tokens[:head]) + max(600, sum(tokens[head:]) // share)
     stored = 0
     for at, message in enumerate(messages):
-        if not message.get("tool_calls") or sum(tokens[:at]) <= budget:
+        if message["role"] != "assistant" or sum(tokens[:at]) <= budget:
             continue
         client.request("sessions.append", {"session": session, "messages": messages[stored:at]})
         stored = at
@@ -110,14 +121,31 @@ def replay(client: Client, session: str, number: int, transcript: Object) -> Ite
             context = client.request("context.assemble", {"session": session, "budget": budget})["messages"]
         except CannotFit:
             context = []
-        values = needed(message, joined(messages[:at]), joined(messages[:head]))
-        yield Stop(number, budget, values, context, trim(messages[:at], tokens, head, budget))
+        is_call = bool(message.get("tool_calls"))
+        find = needed if is_call else cited
+        values = find(message, joined(messages[:at]), joined(messages[:head]))
+        yield Stop(number, is_call, budget, values, context, trim(messages[:at], tokens, head, budget))
 
 
 def retention(stops: list[Stop], *, trimmed: bool = False) -> float:
-    shown = (joined(stop.trimmed if trimmed else stop.context) for stop in stops)
-    found = [value in text for stop, text in zip(stops, shown, strict=True) for value in stop.needed]
+    found = []
+    for stop in stops:
+        text = joined(stop.trimmed if trimmed else stop.context)
+        shown = text if stop.is_call else FIGURE.findall(text)
+        found += [value in shown for value in stop.needed]
     return sum(found) / max(1, len(found))
+
+
+def long_runs(transcripts: list[Object]) -> list[Object]:
+    """Runs of several tasks. Even lines are joined with even ones, so that the halves stay apart."""
+    runs = []
+    for start in range(0, len(transcripts), 2 * JOINED):
+        for half in (0, 1):
+            if group := transcripts[start + half : start + 2 * JOINED : 2]:
+                first, *rest = group
+                # The later ones lose their system message.
+                runs.append({key: first[key] + [x for each in rest for x in each[key][1:]] for key in first})
+    return runs
 
 
 def fullness(stops: list[Stop], tokenizer: Path) -> list[float]:
@@ -132,18 +160,26 @@ def fullness(stops: list[Stop], tokenizer: Path) -> list[float]:
     ]
 
 
-def report(client: Client, file: Path, tokenizer: Path | None, show: int) -> None:
-    transcripts = enumerate(map(json.loads, file.read_bytes().splitlines()))
+def report(
+    client: Client, name: str, transcripts: list[Object], share: int, tokenizer: Path | None, show: int
+) -> None:
     stops = [
-        stop for n, transcript in transcripts for stop in replay(client, f"{file.stem}-{n}", n, transcript)
+        stop for n, each in enumerate(transcripts) for stop in replay(client, f"{name}-{n}", n, each, share)
     ]
-    even, odd = ([stop for stop in stops if stop.transcript % 2 == half] for half in (0, 1))
+    pairs = [(old, new) for old, new in pairwise(stops) if old.transcript == new.transcript]
+    extended = sum(new.context[: len(old.context)] == old.context for old, new in pairs)
     print(
-        f"{file.name}: retention {retention(stops):.3f} (even lines {retention(even):.3f}, "
-        f"odd {retention(odd):.3f}), trimming {retention(stops, trimmed=True):.3f}; "
-        f"{sum(len(stop.needed) for stop in stops)} values in {len(stops)} contexts, "
-        f"{sum(not is_valid(stop.context) for stop in stops)} invalid or refused"
+        f"{name}: {len(stops)} contexts, {sum(not is_valid(stop.context) for stop in stops)} invalid or "
+        f"refused, {extended / max(1, len(pairs)):.0%} only extend the one before"
     )
+    for label, is_call in (("calls", True), ("replies", False)):
+        own = [stop for stop in stops if stop.is_call == is_call]
+        even, odd = ([stop for stop in own if stop.transcript % 2 == half] for half in (0, 1))
+        print(
+            f"  {label}: retention {retention(own):.3f} (even lines {retention(even):.3f}, "
+            f"odd {retention(odd):.3f}), trimming {retention(own, trimmed=True):.3f}; "
+            f"{sum(len(stop.needed) for stop in own)} values"
+        )
     if tokenizer:
         shares = fullness(stops, tokenizer)
         print(f"  by o200k_base: {sum(s > 1 for s in shares)} over budget, the fullest at {max(shares):.1%}")
@@ -169,6 +205,11 @@ if __name__ == "__main__":
         try:
             with warmline.connect(config=config) as client:
                 for file in files:
-                    report(client, file, options.tokenizer, options.show)
+                    transcripts = [json.loads(line) for line in file.read_bytes().splitlines()]
+                    report(client, file.stem, transcripts, 4, options.tokenizer, options.show)
+                    if file.stem.endswith("-mcp"):
+                        report(
+                            client, "long-runs", long_runs(transcripts), 8, options.tokenizer, options.show
+                        )
         finally:
             process.stop(locate(config))
