@@ -179,6 +179,7 @@ async def test_official_client_works_in_two_projects_at_once_through_one_importe
     file.write_text(json.dumps({"servers": official}))
     config = tmp_path / "user/warmline.yaml"
     entry = import_file(file, config).snippet["servers"]["warmline"]
+    wanted = {"fs__write_file", "git__git_status"}
 
     def client(cwd, *flags, root=None, **options):
         async def list_roots(context):
@@ -189,8 +190,10 @@ async def test_official_client_works_in_two_projects_at_once_through_one_importe
 
     async def work(own, other, connecting):
         async with connecting as mcp:
-            listed = {tool.name for tool in (await mcp.list_tools()).tools}
-            assert {"fs__write_file", "git__git_status"} <= listed
+            # A list does not wait long for a server that is starting.
+            async with asyncio.timeout(60):
+                while not wanted <= {tool.name for tool in (await mcp.list_tools()).tools}:
+                    await asyncio.sleep(0.05)
             name = f"{id(connecting)}.txt"
             await mcp.call_tool("fs__write_file", {"path": name, "content": own.name})
             assert ((own / name).read_text(), (other / name).exists()) == (own.name, False)

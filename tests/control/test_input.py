@@ -51,7 +51,7 @@ def running(tmp_path_factory, servers):
         config = {"http": {"listen": "127.0.0.1:0", "tokens": TOKENS}, "servers": servers | reference}
         daemon = stack.enter_context(closing(Daemon(tmp_path_factory.mktemp("input"), config, fork=True)))
         daemon.line = daemon.start()
-        daemon.line.ask("tools.list")
+        until(lambda: all(each["state"] == "ready" for each in daemon.line.ask("status")["servers"].values()))
         daemon.url = daemon.line.ask("status")["url"]
         eras = {entry["server"]: entry["protocol"] for entry in daemon.log() if "protocol" in entry}
         assert (eras["old"], eras["new"]) == ("2025-11-25", "2026-07-28")

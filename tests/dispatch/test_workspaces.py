@@ -191,7 +191,7 @@ def test_restart_recovers_a_run_in_its_workspace_and_launches_no_idle_server(dae
         in made.connect(workspace=str(projects[1])).refused("tools.call", tool="w__env").message
     )
     a = made.connect(workspace=str(projects[0]))
-    assert {"w__where", "lazy__where"} <= {tool["name"] for tool in a.ask("tools.list")["tools"]}
+    until(lambda: {"w__where", "lazy__where"} <= {tool["name"] for tool in a.ask("tools.list")["tools"]})
     prompts = mcp_client(made, server="lazy").ask("prompts/list")["prompts"]
     pid = a.value("lazy__where")["pid"]
     until(lambda: not alive(pid), "the idle server to end")
