@@ -114,6 +114,9 @@ class Line:
     def run(self, plan, **options):
         return self.ask("runs.start", plan=plan, **options)
 
+    def run_code(self, code, **options):
+        return self.ask("runs.start", code=code, **options)
+
 
 class Daemon:
     """A daemon process of the test's own. Its config is written as JSON, which is YAML too.

@@ -9,7 +9,7 @@ from math import inf
 
 from msgspec import structs
 
-from warmline.api import memory_resource, memory_tools, plan_tool
+from warmline.api import memory_resource, memory_tools, run_tools
 from warmline.api.results import view_of
 from warmline.base.caller import CALLS_OTHERS
 from warmline.base.values import Object
@@ -23,6 +23,8 @@ from warmline.mcp.results import from_value
 from warmline.memory.facts import Facts
 from warmline.memory.memory import Memory
 from warmline.results.handles import ResultStore
+from warmline.runs import nesting
+from warmline.runs.code.signatures import signature
 from warmline.runs.runs import Runs
 from warmline.upstream.sending import Answered, BackendRequest, Sent
 
@@ -39,14 +41,21 @@ def own_tools() -> list[RegisteredTool]:
         _tool(
             "run_plan",
             "write",
-            plan_tool.DESCRIPTION,
+            run_tools.PLAN_DESCRIPTION,
             {"plan": _OBJECT},
+            {"inputs": _OBJECT, "max_tokens": _COUNT},
+        ),
+        _tool(
+            "run_code",
+            "write",
+            run_tools.CODE_DESCRIPTION,
+            {"code": _TEXT},
             {"inputs": _OBJECT, "max_tokens": _COUNT},
         ),
         _tool(
             "search_tools",
             "read",
-            "Find tools by what they do. Gives the best matches, with their names and argument schemas.",
+            "Find tools by what they do. Gives the best matches, with their schemas and Python signatures.",
             {"query": _TEXT},
             {"limit": _COUNT},
         ),
@@ -121,7 +130,8 @@ class OwnBackend:
         self._facts = facts
         # `warmline__call` is not here, since the dispatcher makes it the call that it names.
         self._tools: dict[str, Callable[[BackendRequest], Awaitable[Sent]]] = {
-            "run_plan": self._run_plan,
+            "run_plan": self._run,
+            "run_code": self._run,
             "search_tools": self._search_tools,
             "read_result": self._read_result,
             memory_tools.STORE: partial(memory_tools.store_observation, memory),
@@ -144,21 +154,30 @@ class OwnBackend:
     def was_reset(self, scope: Hashable) -> bool:
         return False
 
-    async def _run_plan(self, request: BackendRequest) -> Sent:
-        max_tokens = _integer(request, "max_tokens") or MAX_TOKENS
-        return await plan_tool.run_plan(self._runs, self._results, self._questions, request, max_tokens)
+    async def _run(self, request: BackendRequest) -> Sent:
+        max_tokens = _max_tokens(request)
+        return await run_tools.run_as_tool(self._runs, self._results, self._questions, request, max_tokens)
 
     async def _search_tools(self, request: BackendRequest) -> Sent:
         query = request.params["arguments"]["query"]
         _, found = await self._search.search(query, request.caller, _integer(request, "limit") or 5)
-        return Answered(from_value({"tools": [tool.describe() for tool in found]}))
+        entries = [tool.describe() | {"signature": signature(tool)} for tool in found]
+        return Answered(from_value({"tools": entries}))
 
     async def _read_result(self, request: BackendRequest) -> Sent:
         args = request.params["arguments"]
-        view = view_of(args.get("path"), _integer(request, "max_tokens") or MAX_TOKENS)
+        view = view_of(args.get("path"), _max_tokens(request))
         value = await self._results.read(request.caller, args["handle"])
         page = await view.page(value, _integer(request, "offset"), _integer(request, "limit"))
         return Answered(from_value(page))
+
+
+def _max_tokens(request: BackendRequest) -> int | None:
+    """A run's step gets the whole value, since a later step would take a shortened one for all there is."""
+    asked = _integer(request, "max_tokens")
+    if asked is None and not nesting.is_step():
+        return MAX_TOKENS
+    return asked
 
 
 def _integer(request: BackendRequest, name: str) -> int | None:

@@ -8,18 +8,24 @@ from typing import Any, Literal
 from msgspec import field
 
 from warmline.api.method import ClientConnection, Cursor, Limit, Name, Params, Wait, seconds_to_wait
-from warmline.base.values import Object
+from warmline.api.run_tools import show_printed
+from warmline.base.errors import InvalidRequest
+from warmline.base.values import Json, Object
 from warmline.results.handles import ResultStore
 from warmline.results.view import View
 from warmline.runs.events import Verdict
+from warmline.runs.plans.plan import OnError
 from warmline.runs.reporter import RunReporter, is_end
 from warmline.runs.run import KIND, ShownStatus
 from warmline.runs.runs import Runs
+from warmline.runs.script import Script
 from warmline.store.base import Partition
 
 
 class StartRun(Params):
-    plan: Any
+    plan: Any = None
+    code: str | None = None
+    on_error: OnError | None = None
     inputs: dict[str, Any] | None = None
     run: Name | None = None
     session: Name | None = None
@@ -70,10 +76,13 @@ class RunHandlers:
         self._results = results
 
     async def start_run(self, client: ClientConnection, params: StartRun) -> Object:
-        """Run a plan. The same `run` id again returns that run. `max_tokens` bounds the output."""
+        """Run a `plan`, or [`code`](code.md). The same `run` id again returns that run.
+
+        `max_tokens` bounds the output. `on_error` goes with `code`.
+        """
         wait = seconds_to_wait(params.wait)
         found = await self._runs.start(
-            client.caller, params.plan, params.inputs or {}, params.run, params.session
+            client.caller, _plan_or_code(params), params.inputs or {}, params.run, params.session
         )
         report = await found.report_started(wait)
         try:
@@ -84,7 +93,8 @@ class RunHandlers:
     async def get_run(self, client: ClientConnection, params: GetRun) -> Object:
         """A run's report. `values` adds each step's value. `max_tokens` bounds the output, and each value.
 
-        `graph` adds `graph: {ID: [ID]}`, the steps that each step waits for.
+        `graph` adds `graph: {ID: [ID]}`, the steps that each step waits for. For a run of code it adds
+        `code`, the source, to which each step's `line` points.
         """
         wait = seconds_to_wait(params.wait)
         found = await self._runs.find(client.caller, params.run)
@@ -92,6 +102,8 @@ class RunHandlers:
         if params.graph:
             plan = found.run.plan
             report["graph"] = {name: step.waits_for for name, step in plan.steps.items()}
+            if found.run.code:
+                report["code"] = found.run.code.script.source
         return await self._shorten(client, found, report, params.max_tokens)
 
     async def list_runs(self, client: ClientConnection, params: ListRuns) -> Object:
@@ -145,7 +157,18 @@ class RunHandlers:
                 shown = await view.of(part[key], self._results, namespace, holder=holder)
                 part[key] = shown.pop("value")
                 part.update(shown)
+        report |= await show_printed(report, view, self._results, holder)
         return report
+
+
+def _plan_or_code(params: StartRun) -> Json | Script:
+    if (params.plan is None) == (params.code is None):
+        raise InvalidRequest("Give either `plan` or `code`.")
+    if params.code is not None:
+        return Script(params.code, params.on_error or "abort")
+    if params.on_error:
+        raise InvalidRequest("`on_error` goes with `code`. A plan has its own, beside `steps`.")
+    return params.plan
 
 
 def _verdicts(params: RollBack | Resume) -> dict[str, Verdict]:

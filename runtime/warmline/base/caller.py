@@ -18,11 +18,14 @@ request_number: ContextVar[int] = ContextVar("request_number", default=0)
 
 CALL_BY_NAME = "warmline__call"
 RUN_PLAN = "warmline__run_plan"
+RUN_CODE = "warmline__run_code"
 SEARCH_TOOLS = "warmline__search_tools"
 READ_RESULT = "warmline__read_result"
 RECALL = "recall_semantic_context"
 REMEMBER = "store_agent_observation"
-CALLS_OTHERS = frozenset({CALL_BY_NAME, RUN_PLAN})
+STARTS_RUN = frozenset({RUN_PLAN, RUN_CODE})
+"""The key of a call of these is the id of its run, so the call may be sent again."""
+CALLS_OTHERS = STARTS_RUN | {CALL_BY_NAME}
 CONDUITS = CALLS_OTHERS | {SEARCH_TOOLS, READ_RESULT}
 OWN_TOOLS = CONDUITS | {"store_agent_observation", "recall_semantic_context"}
 

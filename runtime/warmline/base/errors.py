@@ -58,7 +58,7 @@ class InvalidArgs(WarmlineError):
 
 
 class InvalidPlan(WarmlineError):
-    """The plan cannot run, and no tool was called. `data.problems` lists every `{path, message}`."""
+    """The plan or code cannot run, and no tool was called. `data.problems` lists every `{path, message}`."""
 
     kind = "invalid_plan"
     code = 1002
@@ -153,6 +153,13 @@ class Cancelled(WarmlineError):
 
     kind = "cancelled"
     code = 1015
+
+
+class CodeError(WarmlineError):
+    """A run's code raised an exception. The message has the line."""
+
+    kind = "code_error"
+    code = 1016
 
 
 class Internal(WarmlineError):

@@ -28,7 +28,14 @@ def advice(report: Object, scope: CommandScope) -> list[str]:
         if "warning" in report:
             headline += f" {report['warning']['message']}"
         return [f"{headline} To look again:", f"  {scope.command('runs show', run)}"]
-    if status == "failed" and report.get("error", {}).get("kind") in ("bad_reference", "invalid_args"):
+    kind = report.get("error", {}).get("kind")
+    is_code = any("line" in step for step in report["steps"].values())
+    if status == "failed" and (kind == "code_error" or (is_code and kind == "invalid_args")):
+        return [
+            f"Run {run} failed. To undo any writes before you run mended code:",
+            f"  {scope.command('runs rollback', run)}",
+        ]
+    if status == "failed" and kind in ("bad_reference", "invalid_args"):
         return [
             f"Run {run} failed. To go on without repeating its writes, put the mended step in a file:",
             f"  {scope.command('runs resume', run, flags=['--steps', 'FILE'])}",

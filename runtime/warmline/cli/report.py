@@ -20,6 +20,8 @@ def show(report: Object, scope: CommandScope) -> None:
         output.data(report)
     elif "ended" in report:
         _show_timeline(report, stderr=True)
+        for line in report.get("printed", "").splitlines():
+            output.note(line)
         if report.get("output") is not None:
             if sys.stdout.isatty():
                 output.say()
@@ -38,6 +40,8 @@ def describe(report: Object, scope: CommandScope) -> None:
         output.data(report)
         return
     _show_timeline(report, stderr=False)
+    for line in report.get("printed", "").splitlines():
+        output.say(line)
     if report.get("output") is not None:
         output.data(report["output"])
     for line in _problems_and_warning(report) + advice(report, scope):

@@ -59,6 +59,7 @@ class Step(Struct, frozen=True, kw_only=True):
 
     status: str
     tool: str | None = None
+    line: int | None = None
     cached: bool = False
     attempts: int = 0
     started: float | None = None
@@ -81,6 +82,8 @@ class Run(Struct, frozen=True, kw_only=True):
     status: str
     output: Any = None
     handle: str | None = None
+    printed: str = ""
+    printed_handle: str | None = None
     error: Problem | None = None
     warning: Problem | None = None
     steps: dict[str, Step] = field(default_factory=dict)

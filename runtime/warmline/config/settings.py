@@ -111,12 +111,18 @@ class MemoSettings(Section, frozen=True, kw_only=True):
     quarantine: Duration = 300.0
 
 
+class CodeLimits(Section, frozen=True, kw_only=True):
+    cpu: Annotated[float, "duration", Meta(gt=0, le=86400)] = 10.0
+    memory: Annotated[int, "size", Meta(ge=MB)] = 256 * MB
+
+
 class Limits(Section, frozen=True, kw_only=True):
     message: Annotated[int, "size", Meta(ge=1024, le=1024 * MB)] = 64 * MB
     depth: Annotated[int, Meta(ge=8, le=400)] = 200
     steps: Count = 100_000
     in_flight: Count = 10_000
     calls: Annotated[int, "size", Meta(ge=64 * 1024)] = 64 * MB
+    code: CodeLimits = CodeLimits()
 
 
 class Retention(Section, frozen=True, kw_only=True):

@@ -25,7 +25,7 @@ from typing import Any, TypeAlias
 from msgspec.structs import replace
 
 from warmline.base import tracing
-from warmline.base.caller import CALL_BY_NAME, RUN_PLAN
+from warmline.base.caller import CALL_BY_NAME, STARTS_RUN
 from warmline.base.errors import Cancelled, Denied, InvalidArgs, NotFound, Unavailable, WarmlineError
 from warmline.dispatch import resolve
 from warmline.dispatch.approve import Approver, needs_approval
@@ -223,7 +223,7 @@ class Dispatcher:
         except WarmlineError as error:
             return refused(error)
         policy = tool.policy
-        if tool.full_name == RUN_PLAN:
+        if tool.full_name in STARTS_RUN:
             return self._approver.run_plan(call, tool, self._send_approved)
         if (policy.ask or call.must_ask) and needs_approval(call, tool):
             return self._approver.call(call, tool, self._send_approved)

@@ -17,7 +17,7 @@ import structlog
 from msgspec import structs
 
 from warmline.base import values
-from warmline.base.caller import RUN_PLAN
+from warmline.base.caller import STARTS_RUN
 from warmline.base.errors import Cancelled, Conflict, OutcomeUnknown, Unavailable, WarmlineError, from_kind
 from warmline.base.tasks import Tasks, run_in_thread_if
 from warmline.base.values import Object
@@ -86,7 +86,7 @@ class _Claim:
 
     async def record(self, call: Call, tool: RegisteredTool) -> None:
         # A plan that is sent again under its key finds its run.
-        effect = "idempotent" if tool.full_name == RUN_PLAN else tool.policy.effect
+        effect = "idempotent" if tool.full_name in STARTS_RUN else tool.policy.effect
         head = structs.replace(self.head, tool=tool.name, effect=effect)
         # The lease may lapse during the commit. Committing again renews it, or shows that it is lost.
         while not (self.recorded and self.store.holds(self.partition, self.fence)):

@@ -46,6 +46,8 @@ class Evaluator:
         A fault here must not fail the run: its writes are done, and whoever saw a failure would repeat them.
         """
         run = self.run
+        if run.code:
+            return run.output, None
         if run.plan.output is None:
             return run.values(), None
         with suppress(Unavailable):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from warmline.base.values import Json, Object
 from warmline.runs.plans.plan import Plan
 from warmline.runs.run import Intent, Node, RunStatus, StepStatus, Undoing
+from warmline.runs.script import CallSite
 from warmline.upstream.sending import LateReply
 
 
@@ -112,6 +113,31 @@ class CancelAsked:
     at: float
 
 
+CodeCall: TypeAlias = tuple[str, CallSite, Object]
+"""A step's id, where the code made it, and its arguments."""
+
+
+@dataclass(slots=True)
+class CodeWaits:
+    """The code can go no further until a step or a sleep ends. Any replay is over by now."""
+
+    at: float
+    calls: Sequence[CodeCall]
+    """The steps to start: new ones, and those that a replay has reached again."""
+    idle: bool
+    """Only a step that has yet to end can move it on."""
+
+
+@dataclass(slots=True)
+class CodeEnded:
+    at: float
+    status: Literal["succeeded", "failed", "diverged"]
+    output: Json = None
+    error: Object | None = None
+    calls: Sequence[CodeCall] = ()
+    """The unfinished steps that a replay has reached again, and that the code did not wait for."""
+
+
 Event: TypeAlias = (
     Began
     | Expanded
@@ -124,6 +150,8 @@ Event: TypeAlias = (
     | QuestionClosed
     | AnsweredLate
     | CancelAsked
+    | CodeWaits
+    | CodeEnded
 )
 
 
@@ -183,6 +211,23 @@ class Stop:
 
 
 @dataclass(slots=True)
+class StartCode:
+    """Run the code, and answer with `CodeWaits` each time that it waits, and at last with `CodeEnded`."""
+
+
+@dataclass(slots=True)
+class StopCode:
+    """End the code where it is. It gets no exception, and so makes no further call."""
+
+
+@dataclass(slots=True)
+class StopInnerRun:
+    """Cancel the run that a step has started."""
+
+    run: str
+
+
+@dataclass(slots=True)
 class AwaitAnswer:
     """Answer with `QuestionClosed` once the question is."""
 
@@ -237,6 +282,9 @@ Command: TypeAlias = (
     Start
     | StartUndo
     | Stop
+    | StartCode
+    | StopCode
+    | StopInnerRun
     | AwaitAnswer
     | Withdraw
     | Announce

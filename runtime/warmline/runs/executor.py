@@ -7,6 +7,7 @@ import dataclasses
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import structlog
@@ -30,6 +31,7 @@ from warmline.dispatch.tool import RegisteredTool
 from warmline.mcp.input import InputSource
 from warmline.runs.evaluation import Evaluator, is_true
 from warmline.runs.events import Asked, Ended, Expanded, UndoEnded
+from warmline.runs.nesting import InnerRuns
 from warmline.runs.run import Intent, Node, RunState, Undoing
 from warmline.upstream.sending import Answered
 
@@ -61,10 +63,13 @@ class _Recorder:
 class StepExecutor:
     """No method raises: a failure, and a cancellation of its task, becomes part of the result."""
 
-    def __init__(self, run: RunState, dispatcher: Dispatcher, evaluator: Evaluator) -> None:
+    def __init__(
+        self, run: RunState, dispatcher: Dispatcher, evaluator: Evaluator, inner_runs: InnerRuns
+    ) -> None:
         self._run = run
         self._dispatcher = dispatcher
         self._evaluator = evaluator
+        self._inner_runs = inner_runs
 
     async def step(self, node: Node, record: RecordIntent, input: InputSource) -> Ended | Expanded | Asked:
         step = node.step
@@ -97,6 +102,8 @@ class StepExecutor:
         assert node.intent
         undo = node.intent.undo
         earlier = node.undoing.intent if node.undoing else None
+        if node.intent.is_undone_by_its_run:
+            return await self._undo_run(node, node.intent, record, begun=earlier is not None)
         if undo is None:
             missing = NotFound(
                 f"{node.intent.tool} has no undo. Undo it yourself, then settle it as succeeded."
@@ -124,6 +131,21 @@ class StepExecutor:
         else:
             undoing = Undoing("failed", recorder.intent, outcome.failure)
         return UndoEnded(time.time(), node, undoing, outcome.late)
+
+    async def _undo_run(
+        self, node: Node, intent: Intent, record: RecordIntent, *, begun: bool
+    ) -> UndoEnded | Asked:
+        """The intent that this records says only that the inner run's rollback has begun."""
+        on_begun = None
+        if not begun:
+            on_begun = partial(record, Intent(intent.tool, {}, intent.effect, intent.key))
+        try:
+            question = await self._inner_runs.undo_inner(self._run.caller, intent.key, on_begun)
+        except (Exception, asyncio.CancelledError) as error:
+            return UndoEnded(time.time(), node, Undoing("failed", error=self._explain(error, node).brief()))
+        if question:
+            return Asked(time.time(), node, question)
+        return UndoEnded(time.time(), node, Undoing("succeeded"))
 
     async def _prepare(self, node: Node) -> Object | Ended | Expanded:
         """The arguments of the step's call, or else why it makes none."""

@@ -53,6 +53,8 @@ class Journal:
         self._store = store
         self._results = results
         self._changes = _Changes()
+        self._position = self._history_length()
+        """How much of the code's history is recorded."""
         self._timer: asyncio.TimerHandle | None = None
         self._delay = 0.0
         self._writer: asyncio.Task[None] | None = None
@@ -118,6 +120,7 @@ class Journal:
         changes = self._changes
         self._changes = _Changes()
         ending = self._run.head.status != "running"
+        position = self._history_length()
         delay = LINGER
         try:
             await self._store.commit(await self._commit(changes, ending))
@@ -129,6 +132,7 @@ class Journal:
             ending = self.lost = isinstance(error, Leased)
         else:
             self.ended = ending
+            self._position = position
             for callback in changes.then:
                 callback()
             _answer(changes.waiters, None)
@@ -139,6 +143,9 @@ class Journal:
             self._write_now()
         elif self._changes:
             self._write_after(delay)
+
+    def _history_length(self) -> int:
+        return len(self._run.code.history) if self._run.code else 0
 
     def _put_back(self, failed: _Changes) -> None:
         later = self._changes
@@ -153,8 +160,10 @@ class Journal:
         if changes.head:
             puts["head"] = values.encode(run.head)
         appends = {}
-        if changes.nodes:
-            appends = await records.batch_of(run, changes.nodes, changes.expanded, self._results)
+        if changes.nodes or self._position < self._history_length():
+            appends = await records.batch_of(
+                run, changes.nodes, changes.expanded, self._results, self._position
+            )
         if ending:
             puts |= await records.output_of(run, self._results)
         durable = ending or bool(changes.waiters)

@@ -2,7 +2,7 @@
 
 A run's partition has the records `head`, `start` and `output`, and the log `steps`. Each entry of the log
 is a batch of step records, and the last record of a step is the one that counts. So reading a run back
-depends on no decision of the scheduler's.
+depends on no decision of the scheduler's. For code, each batch also carries the history on to that instant.
 """
 
 from __future__ import annotations
@@ -21,8 +21,9 @@ from warmline.base.tasks import run_in_thread_if
 from warmline.base.values import Json, Object
 from warmline.base.workspace import Workspace
 from warmline.results.handles import ResultStore
-from warmline.runs.plans.plan import Findings, PlanStep, parse
+from warmline.runs.plans.plan import Findings, Plan, PlanStep, parse
 from warmline.runs.run import Intent, Node, RunHead, RunState, StepStatus, Undoing, item_id
+from warmline.runs.script import CallSite, Observation, Script, ScriptState, step_of
 from warmline.store.base import Partition, Store, StoredRecord
 
 LOG = "steps"
@@ -44,6 +45,9 @@ class StartRecord(StoredRecord, tag="run-start"):
     """The starter's name."""
     owner_fixed: bool = False
     workspace: Workspace | None = None
+    script: Script | None = None
+    """In place of `plan`."""
+    seed: str = ""
 
 
 class StepRecord(msgspec.Struct, omit_defaults=True):
@@ -71,18 +75,30 @@ class StepRecord(msgspec.Struct, omit_defaults=True):
     superseded: str | None = None
     """For a write that was repeated: the id of its step. It then has its own `item`."""
     item: Any = None
+    site: CallSite | None = None
+
+
+class CodeProgress(msgspec.Struct):
+    """How far the code has come. Whatever was recorded beyond that has been taken back by a `resume`."""
+
+    calls: int
+    position: int
+    history: list[Observation]
+    """From `position` on."""
 
 
 class StepBatch(StoredRecord, tag="run-steps"):
     expansions: dict[str, list[Any]] = msgspec.field(default_factory=dict)
     states: list[StepRecord] = msgspec.field(default_factory=list)
+    code: CodeProgress | None = None
 
 
 class OutputRecord(StoredRecord, tag="run-output"):
-    """Only an `output` of the plan's own is kept. The default one follows from the steps."""
+    """A plan's default output is not kept, since it follows from the steps."""
 
     value: Any = None
     handle: str | None = None
+    printed: str = ""
 
 
 read_head = msgspec.json.Decoder(RunHead).decode
@@ -96,6 +112,9 @@ def start_of(run: RunState) -> bytes:
     )
     start.owner_fixed = caller.owner_fixed
     start.workspace = caller.workspace
+    if run.code:
+        start.script = run.code.script
+        start.seed = run.code.seed
     if caller.ticket:
         start.handles = caller.ticket.handles
         start.session_uid = caller.ticket.session_uid
@@ -103,23 +122,37 @@ def start_of(run: RunState) -> bytes:
 
 
 async def batch_of(
-    run: RunState, nodes: Iterable[Node], expanded: Iterable[Node], results: ResultStore
+    run: RunState,
+    nodes: Iterable[Node],
+    expanded: Iterable[Node],
+    results: ResultStore,
+    position: int | None = None,
 ) -> dict[str, list[bytes]]:
-    """What to append for these steps. It is taken before the first `await`, so it is of one instant."""
+    """What to append for these steps. It is taken before the first `await`, so it is of one instant.
+
+    `position` is how much of the code's history is recorded already, by default all.
+    """
+    progress = None
+    if run.code:
+        history = run.code.history
+        if position is None:
+            position = len(history)
+        progress = CodeProgress(len(run.nodes), position, history[position:])
     states = [_record_of(node, run) for node in nodes]
     expansions = {node.id: [item.item for item in node.items or ()] for node in expanded}
     for state in states:
         if state.value is not None:
             state.value, state.handle = await _shrink(state.value, run, results)
-    return {LOG: [values.encode(StepBatch(expansions, states))]}
+    return {LOG: [values.encode(StepBatch(expansions, states, progress))]}
 
 
 async def output_of(run: RunState, results: ResultStore) -> dict[str, bytes]:
     """The record of a run's output, if it needs one."""
-    if run.plan.output is None:
+    if run.has_default_output:
         return {}
     value, handle = await _shrink(run.output, run, results)
-    return {"output": values.encode(OutputRecord(value, handle))}
+    printed = run.code.printed if run.code else ""
+    return {"output": values.encode(OutputRecord(value, handle, printed))}
 
 
 async def load(partition: Partition, store: Store, results: ResultStore) -> RunState:
@@ -140,11 +173,13 @@ async def load(partition: Partition, store: Store, results: ResultStore) -> RunS
                 stored[state.handle] = await results.get(partition.namespace, state.handle)
             state.value = stored[state.handle]
     run = await run_in_thread_if(large, _build, partition, head.value, start.value, latest)
-    if run.plan.output is None:
+    if run.has_default_output:
         run.output = run.values()
     elif output:
         kept = msgspec.json.decode(output.value, type=OutputRecord)
         run.output = await results.get(partition.namespace, kept.handle) if kept.handle else kept.value
+        if run.code:
+            run.code.printed = kept.printed
     return run
 
 
@@ -171,6 +206,7 @@ def _record_of(node: Node, run: RunState) -> StepRecord:
         intent=node.intent,
         undoing=node.undoing,
         question=node.question,
+        site=node.site,
     )
     if node.items is not None:
         record.expanded = True
@@ -202,6 +238,7 @@ def _node_of(record: StepRecord, step: PlanStep, parent: Node | None, item: Json
         intent=record.intent,
         undoing=record.undoing,
         question=record.question,
+        site=record.site,
     )
 
 
@@ -218,19 +255,26 @@ def _latest(log: list[bytes]) -> StepBatch:
     """The whole log as one batch, with only what still counts."""
     expansions: dict[str, list[Json]] = {}
     states: dict[str, StepRecord] = {}
+    code = CodeProgress(0, 0, [])
     for batch in map(read_batch, log):
+        if batch.code:
+            code.calls = batch.code.calls
+            code.history[batch.code.position :] = batch.code.history
         for name, items in batch.expansions.items():
             for index in range(len(expansions.get(name, ()))):
                 states.pop(item_id(name, index), None)
             expansions[name] = items
         states.update((state.id, state) for state in batch.states)
-    return StepBatch(expansions, list(states.values()))
+    return StepBatch(expansions, list(states.values()), code)
 
 
 def _build(partition: Partition, head_data: bytes, start_data: bytes, latest: StepBatch) -> RunState:
     head = read_head(head_data)
     start = msgspec.json.decode(start_data, type=StartRecord)
-    plan = parse(start.plan, len(start.plan["steps"]), Findings())
+    if start.script:
+        plan = Plan.empty(start.script.on_error)
+    else:
+        plan = parse(start.plan, len(start.plan["steps"]), Findings())
     caller = Caller(
         partition.namespace,
         start.grant,
@@ -249,14 +293,27 @@ def _build(partition: Partition, head_data: bytes, start_data: bytes, latest: St
         caller = replace(caller, ticket=ticket)
     run = RunState(partition.name, caller, plan, start.inputs, start.session, head)
     states = {state.id: state for state in latest.states}
+    if start.script:
+        assert latest.code
+        run.code = ScriptState(start.script, start.seed, latest.code.history)
+        for name in map(str, range(1, latest.code.calls + 1)):
+            run.nodes[name] = _build_call(states[name])
     for name, step in plan.steps.items():
         if name in states:
             run.nodes[name] = _build_step(states[name], step, latest.expansions.get(name, []), states)
     for state in latest.states:
-        if state.superseded:
+        if state.superseded and state.site:
+            run.superseded.append(_build_call(state))
+        elif state.superseded:
             run.superseded.append(_node_of(state, plan.steps[state.superseded], None, state.item))
         run.turns = max(run.turns, state.turn)
     return run
+
+
+def _build_call(record: StepRecord) -> Node:
+    """A step of code. Its arguments are known again once a replay has reached it."""
+    assert record.site
+    return _node_of(record, step_of(record.id, record.site.tool, {}), None, None)
 
 
 def _build_step(record: StepRecord, step: PlanStep, items: list[Json], states: dict[str, StepRecord]) -> Node:

@@ -10,14 +10,17 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any
 
-from warmline.base.errors import OutcomeUnknown, Unavailable, WarmlineError
+from warmline.base.errors import NotFound, OutcomeUnknown, Unavailable, WarmlineError
 from warmline.base.tasks import run_in_thread_if
 from warmline.base.values import Object
+from warmline.dispatch.questions import Questions
 from warmline.results.handles import ResultStore
 from warmline.runs import records, remote
 from warmline.runs.run import RunState
 from warmline.runs.runner import Runner
 from warmline.store.base import Store
+
+_POLL = 0.02
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +70,16 @@ class RunReporter:
         except asyncio.CancelledError:
             raise may_be_running(self.run.id, "The wait for it was cancelled.") from None
 
-    async def until_waiting(self) -> str | None:
+    async def open_question(self, questions: Questions) -> str | None:
+        """Wait until the run can go no further without a person, and say what it asks. None if it ends."""
+        while asked := await self._until_waiting():
+            with suppress(NotFound):
+                if (await questions.get(self.run.caller.namespace, asked)).status == "open":
+                    return asked
+            await asyncio.sleep(_POLL)  # The run has yet to hear the answer.
+        return None
+
+    async def _until_waiting(self) -> str | None:
         """A question that the run waits for, once nothing else can go on. None if it ends or is let go."""
         if self.runner and not self.is_driven_elsewhere:
             await self.runner.at_rest.wait()

@@ -9,12 +9,13 @@ from typing import Literal
 from msgspec import Struct
 
 from warmline.base import access
-from warmline.base.caller import CALLS_OTHERS, RUN_PLAN, Caller
+from warmline.base.caller import CALLS_OTHERS, STARTS_RUN, Caller
 from warmline.base.errors import Cancelled, WarmlineError
 from warmline.base.values import Json, Object
 from warmline.config.settings import Effect, UndoSpec
 from warmline.dispatch.effects import TRAITS
 from warmline.runs.plans.plan import Plan, PlanStep
+from warmline.runs.script import CallSite, CodeStatus, ScriptState
 from warmline.store.base import Partition, StoredRecord
 
 KIND = "run"
@@ -40,8 +41,13 @@ class Intent(Struct, frozen=True, omit_defaults=True):
 
     @property
     def may_follow_crash(self) -> bool:
-        """Whether a daemon that finds it in flight sends it again. A plan then finds its run by the key."""
-        return TRAITS[self.effect].repeatable or self.tool == RUN_PLAN
+        """Whether a daemon that finds it in flight sends it again."""
+        return TRAITS[self.effect].repeatable or self.tool in STARTS_RUN
+
+    @property
+    def is_undone_by_its_run(self) -> bool:
+        """It started a run, whose id is its key, and has no other undo than to roll that back."""
+        return self.tool in STARTS_RUN and self.undo is None
 
 
 class Undoing(Struct, frozen=True, omit_defaults=True):
@@ -87,6 +93,8 @@ class Node:
     """The latest that it, or its undo, has waited for."""
     awaits_input: bool = False
     """It is shown as `waiting`. It is recorded as `running`, since a crash now catches its call in flight."""
+    site: CallSite | None = None
+    """In a run of code, the call that made this step."""
 
     @property
     def is_over(self) -> bool:
@@ -117,6 +125,8 @@ class Node:
             report["status"] = "waiting"
         if self.parent is None:
             report["tool"] = self.step.tool
+        if self.site:
+            report["line"] = self.site.line
         for key in ("started", "ended", "error", "warning", "reason", "question"):
             detail = getattr(self, key)
             if detail is not None:
@@ -158,7 +168,7 @@ class RunHead(StoredRecord, tag="run"):
     status: RunStatus
     ended: float | None = None
     error: Object | None = None
-    halted: Literal["abort", "cancel"] | None = None
+    halted: Literal["abort", "cancel", "diverge"] | None = None
     """Why no further step may start."""
     rolling_back: bool = False
     back_to: str | None = None
@@ -171,6 +181,10 @@ class RunHead(StoredRecord, tag="run"):
     waiting_for: str | None = None
     """One of its open questions, while nothing else can go on."""
     owner: str | None = None
+    depth: int = 0
+    """How many runs it is inside."""
+    code_status: CodeStatus | None = None
+    """How its code has ended, if it has code and that has."""
 
     @property
     def shown_status(self) -> ShownStatus:
@@ -201,6 +215,8 @@ class RunState:
     inputs: Object
     session: str | None
     head: RunHead
+    code: ScriptState | None = None
+    """If it runs code. Its plan then has no steps, and its own are numbered from 1 as the code makes them."""
     output: Json = None
     turns: int = 0
     nodes: dict[str, Node] = field(init=False)
@@ -220,6 +236,10 @@ class RunState:
     def partition(self) -> Partition:
         return Partition(KIND, self.caller.namespace, self.id)
 
+    @property
+    def has_default_output(self) -> bool:
+        return self.code is None and self.plan.output is None
+
     def every_node(self) -> Iterator[Node]:
         for node in self.nodes.values():
             yield node
@@ -232,6 +252,8 @@ class RunState:
 
     def first_error(self) -> Object | None:
         for node in self.every_node():
+            if self.code and node.status == "failed":
+                continue  # It counts only if the code does not catch it.
             if error := node.error or (node.undoing and node.undoing.error):
                 return blame(node, error)
         return None
@@ -241,6 +263,10 @@ class RunState:
         statuses = {node.status for node in self.nodes.values()}
         if "unknown" in statuses:
             return "needs_attention"
+        if self.code:
+            if self.head.halted == "cancel" and self.head.code_status is None:
+                return "cancelled"
+            return self.head.code_status or "needs_attention"
         if self.head.halted == "cancel" and "cancelled" in statuses:
             return "cancelled"
         if "failed" in statuses:
@@ -267,6 +293,8 @@ class RunState:
         report = self.head.summary(self.id) | {"steps": steps}
         if self.head.status != "running":
             report["output"] = self.output
+            if self.code and self.code.printed:
+                report["printed"] = self.code.printed
         return report
 
 

@@ -17,11 +17,14 @@ from warmline.base.values import Object
 from warmline.dispatch.dispatcher import Dispatcher
 from warmline.dispatch.questions import Questions
 from warmline.results.handles import ResultStore
-from warmline.runs import events
+from warmline.runs import events, nesting
+from warmline.runs.code.driver import CodeDriver
+from warmline.runs.code.workers import Workers
 from warmline.runs.evaluation import Evaluator
 from warmline.runs.executor import StepExecutor
 from warmline.runs.input import StepInput
 from warmline.runs.journal import Journal
+from warmline.runs.nesting import InnerRuns
 from warmline.runs.run import Intent, Node, RunState, RunStatus
 from warmline.runs.scheduler import Scheduler
 from warmline.upstream.sending import LateReply
@@ -41,7 +44,8 @@ class Runner:
         dispatcher: Dispatcher,
         results: ResultStore,
         questions: Questions,
-        max_steps: int,
+        workers: Workers,
+        inner_runs: InnerRuns,
         on_unknown: Callable[[RunState, Node, LateReply], None],
     ) -> None:
         """`on_unknown` is told of each unknown write whose answer may yet come."""
@@ -53,10 +57,15 @@ class Runner:
         """Resolves when the run has ended, recorded or not, or been let go. Never cancel it."""
         self.problem = ""
         """Once it has finished: why its end is not recorded, if it is not."""
-        self._scheduler = Scheduler(run, dispatcher.registry.lane, max_steps)
+        self._scheduler = Scheduler(run, dispatcher.registry.lane, workers.limits().steps)
         self._evaluator = Evaluator(run, results)
         self._registry = dispatcher.registry
-        self._executor = StepExecutor(run, dispatcher, self._evaluator)
+        self._executor = StepExecutor(run, dispatcher, self._evaluator, inner_runs)
+        self._inner_runs = inner_runs
+        self._driver = None
+        if run.code:
+            self._driver = CodeDriver(run, run.code, workers, self._feed)
+        self._code = Tasks()
         self._on_unknown = on_unknown
         self._questions = questions
         self._waits = Tasks()
@@ -103,10 +112,12 @@ class Runner:
             await self.journal.sync()
         self.journal.close()
         self._waits.cancel()
+        self._code.cancel()
         for task in self._tasks.values():
             task.cancel()
         if self._tasks:
             await asyncio.wait(self._tasks.values())
+        await self._code.wait()
         self.problem = "The daemon is stopping. The run goes on at its next start."
         self._finish()
 
@@ -119,6 +130,8 @@ class Runner:
                     # That a read has started need not be known after a crash: it just starts again.
                     if status != "running":
                         self.journal.note(node)
+                    if self._driver and status not in ("running", "waiting"):
+                        self._driver.inbox.add(node.id)
                     self._announce(node.id, status, event.at)
                 case events.Start(node=node) if not self._paused:
                     self._tasks[node] = self._loop.create_task(self._step(node))
@@ -129,6 +142,12 @@ class Runner:
                 case events.Stop(node=node):
                     # A task cancelled before its first turn would never run, and so never report.
                     self._loop.call_soon(self._interrupt, node)
+                case events.StartCode() if self._driver:
+                    self._code.spawn(self._driver.drive())
+                case events.StopCode():
+                    self._code.cancel()
+                case events.StopInnerRun(run=inner):
+                    self._inner_runs.stop_inner(self.run.caller, inner)
                 case events.AwaitAnswer(node=node, question=question):
                     self._waits.spawn(self._await_answer(node, question))
                 case events.Withdraw(question=question, why=why):
@@ -153,6 +172,8 @@ class Runner:
     def _on_waiting(self, waiting: bool) -> None:
         if waiting:
             self.at_rest.set()
+            if self._driver:
+                self._driver.inbox.interrupt()  # It gives up its worker.
         else:
             self.at_rest.clear()
 
@@ -182,6 +203,7 @@ class Runner:
         return StepInput(self.run, node, self._questions, self._registry, self._feed)
 
     async def _step(self, node: Node) -> None:
+        nesting.depth.set(self.run.head.depth + 1)
         work = self._executor.step(node, partial(self._record_write, node), self._input_for(node))
         if tracing.active:
             work = self._traced(tracing.active, node, work)
@@ -192,6 +214,7 @@ class Runner:
             self._on_unknown(self.run, node, event.late)
 
     async def _undo(self, node: Node) -> None:
+        nesting.depth.set(self.run.head.depth + 1)
         event = await self._executor.undo(node, partial(self._record_write, node), self._input_for(node))
         del self._tasks[node]
         self._feed(event)
@@ -218,6 +241,7 @@ class Runner:
 
     async def _end_run(self, status: RunStatus) -> None:
         run = self.run
+        await self._code.wait()
         run.output, fault = await self._evaluator.output()
         run.explain_end(status, fault)
         run.head.status = status
@@ -234,6 +258,7 @@ class Runner:
     def _finish(self) -> None:
         if self.finished.done():
             return
+        self._driver = None  # It holds this runner, and a cycle would keep the run's values.
         self.finished.set_result(None)
         self.at_rest.set()
         if self._span:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import time
 import uuid
 from collections import Counter
@@ -14,8 +15,19 @@ from typing import TypeAlias
 import structlog
 
 from warmline.base import values
-from warmline.base.caller import Caller
-from warmline.base.errors import Conflict, Denied, NotFound, OutcomeUnknown, Unavailable, WarmlineError
+from warmline.base.caller import RUN_CODE, Caller
+from warmline.base.errors import (
+    Conflict,
+    Denied,
+    InvalidPlan,
+    InvalidRequest,
+    NotFound,
+    OutcomeUnknown,
+    Overloaded,
+    ToolError,
+    Unavailable,
+    WarmlineError,
+)
 from warmline.base.tasks import Tasks, run_in_thread_if
 from warmline.base.values import Json, Object
 from warmline.config.settings import Settings
@@ -23,7 +35,9 @@ from warmline.dispatch.call import Call, Outcome
 from warmline.dispatch.dispatcher import Dispatcher
 from warmline.dispatch.questions import Questions
 from warmline.results.handles import ResultStore
-from warmline.runs import late, records, remote
+from warmline.runs import late, nesting, records, remote
+from warmline.runs.code.admission import admit_code
+from warmline.runs.code.workers import Workers
 from warmline.runs.events import AnsweredLate, Recovered, ResumeAsked, RollbackAsked, StoredRunEvent, Verdict
 from warmline.runs.journal import Journal
 from warmline.runs.plans.admission import admit
@@ -32,6 +46,7 @@ from warmline.runs.reporter import RunReporter, may_be_running
 from warmline.runs.run import KIND, Node, RunHead, RunState
 from warmline.runs.runner import Runner
 from warmline.runs.scheduler import revise
+from warmline.runs.script import Script, ScriptState
 from warmline.store import listing
 from warmline.store.base import CheckFailed, Commit, Leased, Partition, PartitionEntry, Store
 from warmline.store.tags import Tag
@@ -62,6 +77,7 @@ class Runs:
         self._results = results
         self._questions = questions
         self._settings = settings
+        self._workers = Workers(lambda: settings().limits)
         self._runners: dict[Partition, Runner] = {}
         self._tasks = Tasks()
         """Work that must not be left half done."""
@@ -75,12 +91,13 @@ class Runs:
         return len(self._runners)
 
     async def start(
-        self, caller: Caller, text: Json, inputs: Object, run_id: str | None, session: str | None
+        self, caller: Caller, text: Json | Script, inputs: Object, run_id: str | None, session: str | None
     ) -> RunReporter:
-        """Start a run, or find the one that this id already names.
+        """Start a run of a plan or of code, or find the one that this id already names.
 
         Raises `OutcomeUnknown`, with its id, if the run may be stored. After any other error it is not.
         """
+        registry = self._dispatcher.registry
         asked = [text, inputs, session]
         large = values.is_large(asked)
         fingerprint = await run_in_thread_if(large, values.digest, asked)
@@ -91,14 +108,24 @@ class Runs:
         try:
             if session is not None:
                 caller = await self._dispatcher.owners.caller_in(caller, session)
-            plan, tools = await admit(
-                text, caller, self._dispatcher.registry, self._max_steps, large=large, on_denied=log_denial
-            )
+            self._check_nesting()
+            code = None
+            if isinstance(text, Script):
+                await admit_code(text.source, caller, registry, self._workers, log_denial)
+                code = ScriptState(text, os.urandom(16).hex())
+                plan = Plan.empty(text.on_error)
+                tools: tuple[str, ...] = (RUN_CODE,)
+            else:
+                plan, tools = await admit(
+                    text, caller, registry, self._max_steps, large=large, on_denied=log_denial
+                )
             head = RunHead(
                 fingerprint, (), time.time(), "running", handoff=caller.handoff, owner=caller.owner
             )
+            head.depth = nesting.depth.get()
             head.add_tools(tools, caller)
-            run = RunState(run_id or uuid.uuid4().hex, caller, plan, plan.inputs | inputs, session, head)
+            run_name = run_id or uuid.uuid4().hex
+            run = RunState(run_name, caller, plan, plan.inputs | inputs, session, head, code)
             await self._hold_handles(plan, caller, run.partition)
             with _setting_going(run.id):
                 return await self._tasks.finish(self._create(run))
@@ -107,7 +134,7 @@ class Runs:
                 raise
             found = await self._find_despite(refusal, caller, run_id)
         if found.run.head.fingerprint != fingerprint:
-            raise Conflict(f"Run '{run_id}' has another plan, inputs or session. Choose a new id.")
+            raise Conflict(f"Run '{run_id}' has another plan, code, inputs or session. Choose a new id.")
         in_other_folder = found.run.caller.workspace_folder != caller.workspace_folder
         if in_other_folder and any(map(self._dispatcher.registry.goes_by_workspace, found.run.head.tools)):
             raise Conflict(f"Run '{run_id}' was started in another workspace. Choose a new id.")
@@ -170,6 +197,10 @@ class Runs:
         verdicts: Mapping[str, Verdict],
     ) -> RunReporter:
         async def event_for(run: RunState) -> ResumeAsked:
+            if steps and run.code:
+                raise InvalidRequest(
+                    "A run of code takes no `steps`. Start another run with the mended code."
+                )
             plan = await self._with_steps(run, steps, caller) if steps else None
             return ResumeAsked(plan, redo, repeat, verdicts)
 
@@ -182,6 +213,33 @@ class Runs:
             return RollbackAsked(to, verdicts)
 
         return await self._reopen(caller, run_id, event_for)
+
+    def stop_inner(self, caller: Caller, run_id: str) -> None:
+        partition = Partition(KIND, caller.namespace, run_id)
+        if runner := self._runners.get(partition):
+            runner.cancel()
+        else:
+            self._watches.spawn(self._cancel_elsewhere(partition))
+
+    async def undo_inner(
+        self, caller: Caller, run_id: str, on_begun: Callable[[], Awaitable[None]] | None
+    ) -> str | None:
+        found = await self.find(caller, run_id)
+        if on_begun:
+            head = found.run.head
+            if head.status == "running" and not head.rolling_back:
+                await self.cancel(caller, run_id)
+            # A crash may have come between the start of its rollback and the record of that.
+            if not (head.rolling_back and head.status in ("running", "rolled_back")):
+                found = await self.roll_back(caller, run_id, None, {})
+            await on_begun()
+        if question := await found.open_question(self._questions):
+            return question
+        report = await found.report_started(inf)
+        if report["status"] != "rolled_back":
+            cause = report.get("error", {}).get("message", "")
+            raise ToolError(f"The rollback of its run '{run_id}' left that {report['status']}. {cause}")
+        return None
 
     async def recover(self) -> None:
         """Carry on every run whose daemon is gone. One that cannot be read does not hold up the others."""
@@ -230,10 +288,22 @@ class Runs:
         await self._tasks.wait()
         await asyncio.gather(*(runner.let_go() for runner in self._runners.values()))
         self._watches.cancel()
+        await self._workers.close()
 
     @property
     def _max_steps(self) -> int:
         return self._settings().limits.steps
+
+    def _check_nesting(self) -> None:
+        if nesting.depth.get() >= nesting.MAX_DEPTH:
+            too_deep = f"Runs may start runs only {nesting.MAX_DEPTH} deep. Put the steps in one run."
+            raise InvalidPlan(too_deep, problems=[])
+        if nesting.is_step() and self.active >= self._settings().limits.in_flight:
+            raise Overloaded("As many runs are going as limits.in_flight allows. Start fewer from each.")
+
+    async def _cancel_elsewhere(self, partition: Partition) -> None:
+        with suppress(Unavailable):
+            await remote.until_ended(partition, self._store, inf, cancel=True)
 
     def _reporter(self, run: RunState, runner: Runner | None) -> RunReporter:
         return RunReporter(run, runner, self._store, self._results, self._stopping)
@@ -330,7 +400,14 @@ class Runs:
     def _launch(self, run: RunState, fence: int) -> RunReporter:
         journal = Journal(run, fence, self._store, self._results)
         runner = Runner(
-            run, journal, self._dispatcher, self._results, self._questions, self._max_steps, self._on_unknown
+            run,
+            journal,
+            self._dispatcher,
+            self._results,
+            self._questions,
+            self._workers,
+            self,
+            self._on_unknown,
         )
         self._runners[run.partition] = runner
         journal.closed.add_done_callback(lambda _: self._retire(runner))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 
-from warmline.base.caller import CALLS_OTHERS, READ_RESULT, RUN_PLAN, SEARCH_TOOLS
+from warmline.base.caller import CALLS_OTHERS, READ_RESULT, SEARCH_TOOLS, STARTS_RUN
 from warmline.base.errors import (
     InputRequired,
     InvalidRequest,
@@ -97,7 +97,7 @@ class Toolset:
                     f"No tool matches '{glob}'.{did_you_mean(glob, names)} "
                     "`warmline tools` lists the tools, and `warmline status` says if a server is down."
                 )
-        if self.max_tokens is not None or matches(RUN_PLAN, self.globs):
+        if self.max_tokens is not None or any(matches(name, self.globs) for name in STARTS_RUN):
             return (*self.globs, READ_RESULT)
         return self.globs
 
@@ -139,7 +139,7 @@ class Toolset:
             name = "write_key" if tool in self.reads else "key"
             params[name] = key
         budget = self.max_tokens
-        if budget is None or tool not in (READ_RESULT, RUN_PLAN):
+        if budget is None or tool not in (READ_RESULT, *STARTS_RUN):
             return params | given(max_tokens=budget)
         # These fit their own answers. Pruning a page again would leave a gap before its `next`.
         asked = args.get("max_tokens")

@@ -120,6 +120,24 @@ class ClientMethods(MethodGroup[Link]):
         return report_request("runs.start", params | given(max_tokens=max_tokens))
 
     @method
+    def run_code(
+        self,
+        code: str,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        on_error: str | None = None,
+        run: str | None = None,
+        session: str | None = None,
+        wait: bool | float | str = True,
+        max_tokens: int | None = None,
+    ) -> ClientRequest[Run]:
+        """As `run`, for Python in which each tool is an async function. Its last expression is the output."""
+        if run is None:
+            run = os.urandom(12).hex()
+        params = given(code=code, inputs=as_dict(inputs), run=run, session=session, wait=wait)
+        return report_request("runs.start", params | given(on_error=on_error, max_tokens=max_tokens))
+
+    @method
     def tools(self) -> ClientRequest[list[Tool]]:
         """Every tool that this client may call."""
         return paged_request("tools.list", {}, "tools", Tool, None)

@@ -19,7 +19,7 @@ import structlog
 from msgspec import Raw
 
 from warmline.base import values
-from warmline.base.caller import RECALL, REMEMBER, RUN_PLAN
+from warmline.base.caller import RECALL, REMEMBER, STARTS_RUN
 from warmline.base.errors import BadReference, OutcomeUnknown, WarmlineError
 from warmline.base.redaction import Secrets
 from warmline.base.tasks import Tasks, run_in_thread_if
@@ -167,7 +167,7 @@ class CallLog:
 
     def _note_end(self, call: Call, tool: RegisteredTool, began: int, outcome: Outcome) -> None:
         """Plain successes are most calls, and cost less when many are turned into entries together."""
-        if outcome.sent.error or outcome.cached or outcome.question or tool.full_name == RUN_PLAN:
+        if outcome.sent.error or outcome.cached or outcome.question or tool.full_name in STARTS_RUN:
             self._add(call, self._entry(call, tool, began), outcome)
             return
         self._successes.append((call, tool, began, time_ns()))
@@ -199,8 +199,8 @@ class CallLog:
         entry.micros = (time_ns() - entry.at) // 1000
         entry.cached = outcome.cached
         entry.question = outcome.question
-        if outcome.sent.error or entry.tool == RUN_PLAN:
-            if entry.tool == RUN_PLAN and outcome.waits_for not in (None, outcome.question):
+        if outcome.sent.error or entry.tool in STARTS_RUN:
+            if entry.tool in STARTS_RUN and outcome.waits_for not in (None, outcome.question):
                 return  # The step that waits has an entry, and the plan gets its own when it ends.
             entry.question = outcome.waits_for or outcome.question
             if failure := outcome.failure:
@@ -280,7 +280,7 @@ class CallLog:
         for began, (call, tool) in reversed(self._running.items()):
             if began < self._flushed_at:
                 break
-            if tool.policy.traits.writes and tool.full_name != RUN_PLAN:
+            if tool.policy.traits.writes and tool.full_name not in STARTS_RUN:
                 entry = self._entry(call, tool, began)
                 entry.in_flight = True
                 entry.status = OutcomeUnknown.kind

@@ -76,6 +76,10 @@ class Plan:
     text: Json
     """As it was written."""
 
+    @classmethod
+    def empty(cls, on_error: OnError) -> Plan:
+        return cls({}, {}, on_error, None, {}, None)
+
     def descendants(self, names: Iterable[str]) -> set[str]:
         """The steps that wait for any of these, however indirectly."""
         children = defaultdict(list)

@@ -14,6 +14,7 @@ from warmline.runs.plans.plan import Plan
 from warmline.runs.run import Intent, Node, RunState, Undoing
 from warmline.runs.scheduler import steps
 from warmline.runs.scheduler.rollback import Rollback
+from warmline.runs.script import ScriptState, step_of
 
 _RUN_AGAIN = ("failed", "cancelled", "skipped", "undone")
 _NAMED = 20
@@ -33,6 +34,8 @@ def revise(run: RunState, event: StoredRunEvent) -> list[Node]:
             if only_undos and not (event.plan or event.redo or event.repeat):
                 # Going forward would redo all that the interrupted rollback has undone.
                 revision.roll_back(run.head.back_to)
+            elif run.code:
+                revision.resume_code(run.code, event.redo, set(event.repeat))
             else:
                 revision.resume(event.plan or run.plan, event.redo, set(event.repeat))
                 _require_values(run.plan, event.verdicts)
@@ -52,6 +55,9 @@ class _Revision:
         head = self._run.head
         if cancel_asked:
             head.halted = "cancel"
+        # The output of code is recorded only with the end of its run.
+        if not head.rolling_back and (head.code_status == "succeeded" or not head.halted):
+            head.code_status = None
         for node in self._nodes.values():
             intent = node.write_in_flight
             if node.status in ("running", "waiting"):
@@ -66,7 +72,7 @@ class _Revision:
             else:
                 node.error = _caught_in_flight(intent)
                 node.attempts = 1
-                if self._run.plan.on_error != "continue":
+                if self._run.code or self._run.plan.on_error != "continue":
                     head.halted = head.halted or "abort"
             self._touch(node)
 
@@ -113,11 +119,50 @@ class _Revision:
         run.head.error = None
         self._reopen(rolling_back=False, back_to=None)
 
+    def resume_code(self, code: ScriptState, redo: Collection[str], repeat: set[str]) -> None:
+        """Take the code back to just before it was told of the first step that must run again.
+
+        The calls that it made from there on are forgotten. Raises `Conflict` if one is a write that stands,
+        unless `repeat` names it.
+        """
+        run = self._run
+        for name in sorted(repeat):
+            self._node(name, "repeat")
+        forced = {self._node(name, "redo") for name in redo}
+        told = code.positions()
+        end = len(code.history)
+        # The code has dealt with a failure if it went on to a write.
+        last_write = max((_position(node) for node in run.nodes.values() if node.stands), default=0)
+        again = [*forced]
+        for node in run.nodes.values():
+            is_open = told.get(node.id, end) >= last_write
+            if node.status == "undone" or (node.status in _RUN_AGAIN and is_open):
+                again.append(node)
+        position = min((told.get(node.id, end) for node in again), default=end)
+        later = [node for node in run.nodes.values() if _position(node) > position]
+        _refuse_repeats({*forced, *later}, repeat)
+        del code.history[position:]
+        for node in later:
+            self._keep_first_effect(node)
+            self.changed.pop(node, None)
+            del run.nodes[node.id]
+        for node in run.nodes.values():
+            if told.get(node.id, end) >= position:
+                self._reset_call(node, node in forced, False, repeat)
+                node.fresh = node in forced
+        run.output = None
+        run.head.code_status = None
+        run.head.error = None
+        self._reopen(rolling_back=False, back_to=None)
+
     def _settle(self, node: Node, verdict: Verdict) -> None:
         succeeded = verdict.status == "succeeded"
         error = None if succeeded else ToolError("It was settled as failed.").brief()
         if node.undoing and node.undoing.status != "succeeded":
-            node.status = "undone" if succeeded else "succeeded"
+            if succeeded:
+                node.status = "undone"
+            elif node.error is None:  # Or it is a run that was left unfinished, and stays unknown.
+                node.status = "succeeded"
             node.undoing = Undoing(verdict.status, node.undoing.intent, error)
         elif node.status == "unknown" and node.items is None:
             steps.take_turn(self._run, node)
@@ -182,16 +227,24 @@ class _Revision:
             return True
         if not (forced or node.status in _RUN_AGAIN or (outdated and not node.stands)):
             return False
-        if node.stands and node.status == "succeeded":
-            superseded = self._run.superseded
-            superseded.append(replace(node, id=f"{node.id}[earlier {len(superseded)}]", parent=None))
-            self.changed[superseded[-1]] = None
+        self._keep_first_effect(node)
         self._clear(node)
         return True
 
+    def _keep_first_effect(self, node: Node) -> None:
+        """Of a write that is about to be repeated."""
+        if not (node.stands and node.status == "succeeded"):
+            return
+        superseded = self._run.superseded
+        earlier = replace(node, id=f"{node.id}[earlier {len(superseded)}]", parent=None)
+        if node.site:  # Its number may go to another call.
+            earlier.step = step_of(earlier.id, node.site.tool, {})
+        superseded.append(earlier)
+        self.changed[earlier] = None
+
     def _clear(self, node: Node) -> None:
         """Make it as if it had never run."""
-        blank = Node(node.id, node.step, node.parent, node.item)
+        blank = Node(node.id, node.step, node.parent, node.item, site=node.site)
         for name in Node.__slots__:
             setattr(node, name, getattr(blank, name))
         self.changed[node] = None
@@ -213,6 +266,11 @@ class _Revision:
             hint = did_you_mean(name, list(self._run.nodes)[:5000])
             raise InvalidRequest(f"`{parameter}` names '{name}', which is no step of this run.{hint}")
         return self._nodes[name]
+
+
+def _position(node: Node) -> int:
+    assert node.site
+    return node.site.position
 
 
 def _is_named(node: Node, names: set[str]) -> bool:

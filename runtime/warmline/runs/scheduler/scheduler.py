@@ -1,16 +1,18 @@
 """Which step, or which undo, runs when.
 
-A step starts when its own inputs are ready, and costs work in proportion to its edges.
+A step starts when its own inputs are ready, and costs work in proportion to its edges. A step of code has
+no edges: it starts when the code has made its call and waits.
 """
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from itertools import chain
 from typing import Literal, TypeAlias
 
-from warmline.base.errors import TooLarge
+from warmline.base.caller import RUN_CODE
+from warmline.base.errors import OutcomeUnknown, TooLarge
 from warmline.runs.events import (
     AboutToWrite,
     Announce,
@@ -20,6 +22,9 @@ from warmline.runs.events import (
     AwaitAnswer,
     Began,
     CancelAsked,
+    CodeCall,
+    CodeEnded,
+    CodeWaits,
     Command,
     Ended,
     Event,
@@ -31,14 +36,18 @@ from warmline.runs.events import (
     RecordHead,
     RecordStep,
     Start,
+    StartCode,
     StartUndo,
     Stop,
+    StopCode,
+    StopInnerRun,
     UndoEnded,
     Withdraw,
 )
 from warmline.runs.run import Node, RunState, RunStatus, StepStatus, Undoing, blame, item_id
 from warmline.runs.scheduler.rollback import Rollback
 from warmline.runs.scheduler.steps import apply_late_answer, gather, take_turn
+from warmline.runs.script import step_of
 
 Lanes: TypeAlias = Callable[[str], tuple[Hashable, int]]
 """A tool's lane, and how many of that lane's steps may run at once: a slow server holds up no other."""
@@ -64,6 +73,11 @@ class Scheduler:
         """The steps that wait for a person, and their questions."""
         self._inputs: dict[Node, str] = {}
         """As `_asking`, for steps whose call is in flight meanwhile."""
+        self._code_is_going = False
+        self._code_is_idle = False
+        """It waits, and has been told of every step that has ended."""
+        self._held: dict[Node, None] = {}
+        """The unfinished steps of code that is being replayed. None starts unless the replay matches."""
         self._rollback: Rollback | None = None
         self._commands: list[Command] = []
         self._now = 0.0
@@ -75,6 +89,10 @@ class Scheduler:
                 self._on_ended(event)
             case AboutToWrite():
                 self._on_about_to_write(event)
+            case CodeWaits():
+                self._on_code_waits(event)
+            case CodeEnded():
+                self._on_code_ended(event)
             case Expanded():
                 self._on_expanded(event)
             case UndoEnded():
@@ -97,7 +115,7 @@ class Scheduler:
             self._pass_on(self._over.popleft())
         if self._asking or self._inputs or self._run.head.waiting_for:
             self._update_waiting()
-        if not (self._active or self._asking or self._rollback or self.finished):
+        if not (self._active or self._asking or self._code_is_going or self._rollback or self.finished):
             self._on_all_ended()
         commands = self._commands
         self._commands = []
@@ -108,6 +126,9 @@ class Scheduler:
             if node.question and node.status == "unknown":  # A crash caught it, perhaps while it was asking.
                 self._commands.append(Withdraw(node.question, _CALL_ENDED))
         if self._run.head.rolling_back:
+            return
+        if self._run.code:
+            self._begin_code()
             return
         for node in self._run.nodes.values():
             self._waiting[node] = len(node.step.waits_for)
@@ -134,10 +155,14 @@ class Scheduler:
         node.reason = event.reason
         node.cached = event.cached
         node.attempts = event.attempts
-        if event.status not in ("succeeded", "unknown"):
+        status = event.status
+        if status == "failed" and self._run.head.halted == "cancel" and _inner_code(node):
+            status = "cancelled"
+            node.error = None
+        if status not in ("succeeded", "unknown"):
             node.intent = None
-        self._end(node, event.status)
-        if event.status in ("failed", "unknown"):
+        self._end(node, status)
+        if status in ("failed", "unknown"):
             self._on_failure(node)
         self._leave_lane(node)
 
@@ -165,10 +190,12 @@ class Scheduler:
             self._commands += (Announce(node, node.status), RecordHead())
 
     def _on_failure(self, node: Node) -> None:
-        head = self._run.head
-        if head.error is None and node.error:
-            head.error = blame(node, node.error)
-        if self._run.plan.on_error != "continue":
+        run = self._run
+        if run.code and node.status == "failed":
+            return  # The code gets an exception, and may catch it.
+        if run.head.error is None and node.error:
+            run.head.error = blame(node, node.error)
+        if run.code or run.plan.on_error != "continue":
             self._halt("abort")
 
     def _on_all_ended(self) -> None:
@@ -182,14 +209,18 @@ class Scheduler:
         else:
             self._finish(self._run.verdict())
 
-    def _halt(self, why: Literal["abort", "cancel"]) -> None:
+    def _halt(self, why: Literal["abort", "cancel", "diverge"]) -> None:
         head = self._run.head
         # A rollback that an abort began can still be cancelled.
         if self.finished or (head.halted and not self._rollback):
             return
         head.halted = why
         self._commands.append(RecordHead())
+        self._stop_code()
         self._commands += [Stop(node) for node in self._active if node.intent is None]
+        # To code inside a step, a withdrawn question would be one more failure to catch and go on from.
+        for node in chain(self._asking, self._active if why == "cancel" else ()):
+            self._stop_inner_code(node)
         queues = self._ready
         self._ready = {}
         for queue in queues.values():
@@ -201,6 +232,83 @@ class Scheduler:
     def _finish(self, status: RunStatus) -> None:
         self.finished = True
         self._commands.append(Finish(status))
+
+    def _stop_inner_code(self, node: Node) -> None:
+        if (inner := _inner_code(node)) and not self._rollback:
+            self._commands.append(StopInnerRun(inner))
+
+    # Code.
+
+    def _begin_code(self) -> None:
+        nodes = self._run.nodes.values()
+        self._run.output = None
+        self._held = {node: None for node in nodes if not node.is_over}
+        if self._run.head.halted or any(node.status == "unknown" for node in nodes):
+            self._end_held()
+        else:
+            self._code_is_going = True
+            self._commands.append(StartCode())
+
+    def _on_code_waits(self, event: CodeWaits) -> None:
+        if not self._code_is_going:
+            return
+        self._code_is_idle = event.idle
+        self._offer_calls(event.calls)
+
+    def _offer_calls(self, calls: Sequence[CodeCall]) -> None:
+        nodes = self._run.nodes
+        for name, site, args in calls:
+            step = step_of(name, site.tool, args)
+            node = nodes.get(name)
+            if node is None:
+                node = nodes[name] = Node(name, step, site=site)
+                self._commands.append(RecordStep(node))
+                self._offer(node)
+            elif node in self._held:
+                del self._held[node]
+                node.step = step
+                self._offer(node)
+
+    def _on_code_ended(self, event: CodeEnded) -> None:
+        if not self._code_is_going:
+            return
+        self._code_is_going = False
+        head = self._run.head
+        head.error = event.error
+        self._run.output = event.output
+        if event.status == "diverged":
+            self._on_diverged()
+            return
+        head.code_status = event.status
+        if event.status == "failed" and self._run.plan.on_error != "continue":
+            self._halt("abort")
+        self._offer_calls(event.calls)
+        self._end_held()
+
+    def _on_diverged(self) -> None:
+        """It sends nothing, so not even a write that may be sent again, nor an undo."""
+        self._end_held(resend=False)
+        self._halt("diverge")
+
+    def _stop_code(self) -> None:
+        if self._code_is_going:
+            self._code_is_going = False
+            self._commands.append(StopCode())
+        self._end_held()
+
+    def _end_held(self, *, resend: bool = True) -> None:
+        held = self._held
+        self._held = {}
+        for node in held:
+            if node.question:
+                self._commands.append(Withdraw(node.question))
+            if node.intent is None:
+                self._end(node, "cancelled")
+            elif resend:
+                self._offer(node)
+            else:
+                node.error = OutcomeUnknown(f"{node.intent.tool} was sent, and got no reply.").brief()
+                self._end(node, "unknown")
 
     # Going forward.
 
@@ -239,6 +347,7 @@ class Scheduler:
 
     def _end(self, node: Node, status: StepStatus) -> None:
         take_turn(self._run, node)
+        self._code_is_idle = False
         node.status = status
         node.ended = None if node.started is None else self._now
         self._commands.append(Announce(node, status))
@@ -297,6 +406,7 @@ class Scheduler:
         self._commands.append(AwaitAnswer(node, event.question))
         halted = self._run.head.halted
         if halted == "cancel" or (halted and not self._rollback):
+            self._stop_inner_code(node)
             self._commands.append(Withdraw(event.question))
 
     def _on_question_closed(self, node: Node) -> None:
@@ -333,7 +443,8 @@ class Scheduler:
     def _update_waiting(self) -> None:
         head = self._run.head
         question = None
-        if all(node.awaits_input for node in self._active):
+        code_can_go_on = self._code_is_going and not self._code_is_idle
+        if not code_can_go_on and all(node.awaits_input for node in self._active):
             question = next(chain(self._asking.values(), self._inputs.values()), None)
         if question == head.waiting_for:
             return
@@ -372,3 +483,10 @@ class Scheduler:
             self._commands.append(Announce(node, node.status))
         self._rollback.spare_ancestors(node)
         self._undo_or_finish(self._rollback, self._rollback.next_write())
+
+
+def _inner_code(node: Node) -> str | None:
+    """The run of code that the step has started."""
+    if node.intent and node.intent.tool == RUN_CODE:
+        return node.intent.key
+    return None

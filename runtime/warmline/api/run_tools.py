@@ -1,33 +1,33 @@
-"""`warmline__run_plan`: a plan as one tool call."""
+"""`warmline__run_plan` and `warmline__run_code`: a run as one tool call."""
 
 from __future__ import annotations
 
 import asyncio
+from collections import Counter
 from contextlib import suppress
-from contextvars import ContextVar
 from math import inf
 
-from warmline.base.errors import InvalidPlan, NotFound, OutcomeUnknown, ToolError, WarmlineError
+from warmline.base.errors import OutcomeUnknown, ToolError, WarmlineError
 from warmline.base.values import Object
 from warmline.dispatch.call import waiting_for
 from warmline.dispatch.questions import Questions
 from warmline.mcp import protocol
 from warmline.mcp.results import from_value, with_meta
 from warmline.results.handles import ResultStore
+from warmline.results.pruning import prune
 from warmline.results.view import View
 from warmline.runs.reporter import RunReporter, may_be_running
-from warmline.runs.run import KIND
+from warmline.runs.run import RunState
 from warmline.runs.runs import Runs
+from warmline.runs.script import Script
 from warmline.store.base import Partition
 from warmline.upstream.sending import Answered, BackendRequest, NotSent, Sent, Unknown
 
-MAX_NESTING = 4
 _ITEMS_SHOWN = 100
-_POLL = 0.02
+_WRITES_SHOWN = 30
+_ARGUMENT_TOKENS = 40
 
-_nesting: ContextVar[int] = ContextVar("nesting", default=0)
-
-DESCRIPTION = """\
+PLAN_DESCRIPTION = """\
 Run several tool calls in one go. Independent steps run in parallel, and one step's result feeds the next \
 without passing through you. Example:
 {"plan": {"steps": {
@@ -50,27 +50,44 @@ abort or rollback.
 An invalid plan runs nothing, and lists all its problems. If a valid one fails part-way, the steps that \
 succeeded have happened: leave their writes out of your next plan."""
 
+CODE_DESCRIPTION = """\
+Run Python that calls tools. Use it to loop, page, join or compute over results: only the value of its last \
+expression, and what it prints, come back to you. Example:
+orders, page = [], 1
+while page:
+    got = await shop__orders(page=page)
+    orders += got["items"]
+    page = got["next"]
+people = await asyncio.gather(*[call("crm__get-person", {"id": o["buyer"]}) for o in orders])
+sum(o["total"] for o, p in zip(orders, people) if p["region"] == inputs["region"])
+Each tool is an async function with its full name and keyword arguments; `await` works at the top level. For \
+a name with a hyphen, use call(name, args). A call gives the tool's structured result if it has an output \
+schema, and otherwise most often its text, for json.loads or parsing. warmline__search_tools gives each \
+tool's `signature`. If you do not know a result's shape, look at one in a run that only reads.
+A tool's failure raises RuntimeError. `inputs` is the dict that you pass. \
+(await warmline__read_result(handle=H))["value"] is a whole stored result.
+It is a subset of Python, with no files or network. There is no yield, del, or subclass of a built-in. The \
+modules are asyncio (gather, sleep, create_task, wait; no Semaphore is needed), json, re, math, datetime, \
+time, random, collections, itertools, functools, statistics, decimal, csv (give it lines; there is no io), \
+base64, hashlib, bisect, copy, dataclasses, fnmatch, os.path and typing. Make calls in comprehensions or \
+loops, not inside map() or key=.
+Syntax errors and unknown tools run nothing. If the code fails part-way, the `writes` that are listed have \
+happened: leave them out of your next attempt."""
 
-async def run_plan(
-    runs: Runs, results: ResultStore, questions: Questions, request: BackendRequest, max_tokens: int
+
+async def run_as_tool(
+    runs: Runs, results: ResultStore, questions: Questions, request: BackendRequest, max_tokens: int | None
 ) -> Sent:
     """The run's id is the call's key, so a call that is sent again finds its run."""
-    if _nesting.get() >= MAX_NESTING:
-        too_deep = f"Plans may run plans only {MAX_NESTING} deep. Put the steps in one plan."
-        return NotSent(InvalidPlan(too_deep, problems=[]))
     args = request.params["arguments"]
     run_id = request.params["_meta"][protocol.KEY]
-    outer = _nesting.set(_nesting.get() + 1)
+    text = Script(args["code"]) if "code" in args else args["plan"]
     try:
-        found = await runs.start(
-            request.caller, args["plan"], args.get("inputs", {}), run_id, request.session
-        )
+        found = await runs.start(request.caller, text, args.get("inputs", {}), run_id, request.session)
     except OutcomeUnknown as error:
         return Unknown(error)
     except WarmlineError as error:
         return NotSent(error)
-    finally:
-        _nesting.reset(outer)
     try:
         question = await _open_question(found, questions, request.timeout)
         if question:
@@ -85,24 +102,32 @@ async def run_plan(
             error if isinstance(error, OutcomeUnknown) else may_be_running(run_id, "It was cancelled.")
         )
     view = View(None, max_tokens, request.caller.handoff, found.run.head.owner)
-    result = from_value(await _run_summary(report, view, results, request.caller.namespace))
+    summary = await _run_summary(report, view, results, found.run.partition)
     if report["status"] == "succeeded":
-        return Answered(result)
-    found = await runs.find(request.caller, run_id)
-    wrote = any(node.stands for node in found.run.every_node())
-    return Answered(with_meta(result, protocol.UNFINISHED, _unfinished(report, wrote).brief()))
+        if found.run.code is None:
+            summary |= _plan_steps(report)
+        return Answered(from_value(summary))
+    run = (await runs.find(request.caller, run_id)).run
+    summary |= _code_writes(run) if run.code else _plan_steps(report)
+    wrote = any(node.stands for node in run.every_node())
+    unfinished = _unfinished(report, wrote).brief()
+    return Answered(with_meta(from_value(summary), protocol.UNFINISHED, unfinished))
+
+
+async def show_printed(report: Object, view: View, results: ResultStore, holder: Partition) -> Object:
+    """`{printed, printed_handle?}`, or nothing if the run printed nothing."""
+    if "printed" not in report:
+        return {}
+    shown = await view.of(report["printed"], results, holder.namespace, holder=holder)
+    if "handle" in shown:
+        return {"printed": shown["value"], "printed_handle": shown["handle"]}
+    return {"printed": shown["value"]}
 
 
 async def _open_question(found: RunReporter, questions: Questions, timeout: float) -> str | None:
-    """Wait until the run can go no further without a person, and say what it asks. None if it ends first."""
-    namespace = found.run.caller.namespace
     with suppress(TimeoutError):
         async with asyncio.timeout(None if timeout == inf else timeout):
-            while asked := await found.until_waiting():
-                with suppress(NotFound):
-                    if (await questions.get(namespace, asked)).status == "open":
-                        return asked
-                await asyncio.sleep(_POLL)  # The run has yet to hear the answer.
+            return await found.open_question(questions)
     return None
 
 
@@ -117,16 +142,37 @@ def _unfinished(report: Object, wrote: bool) -> WarmlineError:
     return ToolError(said)
 
 
-async def _run_summary(report: Object, view: View, results: ResultStore, namespace: str) -> Object:
+async def _run_summary(report: Object, view: View, results: ResultStore, holder: Partition) -> Object:
     """A report as a model needs it: the output, and what to mend."""
-    holder = Partition(KIND, namespace, report["run"])
-    shown = await view.of(report.get("output"), results, namespace, holder=holder)
+    shown = await view.of(report.get("output"), results, holder.namespace, holder=holder)
     summary = {"run": report["run"], "status": report["status"], "output": shown.pop("value"), **shown}
     if "error" in report:
         summary["error"] = report["error"]
-    if any(step["status"] != "succeeded" for step in report["steps"].values()):
-        summary["steps"] = {name: _step_summary(step) for name, step in report["steps"].items()}
-    return summary
+    return summary | await show_printed(report, view, results, holder)
+
+
+def _code_writes(run: RunState) -> Object:
+    """The writes that have happened, or may have. `more_writes` counts the rest by line."""
+    shown: list[Object] = []
+    more: Counter[str] = Counter()
+    for node in run.every_node():
+        if not (node.stands and node.intent and node.site):
+            continue
+        if len(shown) >= _WRITES_SHOWN and node.status == "succeeded":
+            more[f"{node.intent.tool} on line {node.site.line}"] += 1
+            continue
+        args = prune(node.intent.args, _ARGUMENT_TOKENS)
+        write = {"step": node.id, "line": node.site.line, "tool": node.intent.tool, "args": args}
+        shown.append(write | {"status": node.status})
+    if more:
+        return {"writes": shown, "more_writes": dict(more)}
+    return {"writes": shown}
+
+
+def _plan_steps(report: Object) -> Object:
+    if all(step["status"] == "succeeded" for step in report["steps"].values()):
+        return {}
+    return {"steps": {name: _step_summary(step) for name, step in report["steps"].items()}}
 
 
 def _step_summary(step: Object) -> Object:
