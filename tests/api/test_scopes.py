@@ -41,6 +41,8 @@ NAMES_NOTHING = {
         "input",
         "pin",
         "plan",
+        "code",
+        "on_error",
         "prefix",
         "progress",
         "query",

@@ -162,8 +162,8 @@ class RunHandlers:
 
 
 def _plan_or_code(params: StartRun) -> Json | Script:
-    if (params.plan is None) == (params.code is None):
-        raise InvalidRequest("Give either `plan` or `code`.")
+    if params.plan is not None and params.code is not None:
+        raise InvalidRequest("Give `plan` or `code`, and not both.")
     if params.code is not None:
         return Script(params.code, params.on_error or "abort")
     if params.on_error:

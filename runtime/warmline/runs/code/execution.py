@@ -393,7 +393,7 @@ def _clock_as(snapshot: AsyncFunctionSnapshot, now: float) -> object:
 
 def _failure_message(node: Node) -> str:
     error = node.error or {"kind": "cancelled", "message": "It was cancelled."}
-    return f"{node.step.tool} failed ({error['kind']}): {error['message']}"
+    return f"{error['kind']}: {error['message']}"
 
 
 def _failed(error: WarmlineError) -> CodeEnded:
