@@ -13,7 +13,7 @@ import uvloop
 from bench.speed import report
 from bench.speed.measure import Bench
 from bench.speed.processes import ROOT
-from bench.speed.rows import calls, growth, neighbours, plans, start, task
+from bench.speed.rows import calls, code, growth, neighbours, plans, start, task
 
 ROWS = {
     row.__name__: row
@@ -24,6 +24,7 @@ ROWS = {
         calls.http,
         calls.websocket,
         plans.plans,
+        code.code,
         task.task,
         start.start,
         neighbours.neighbours,

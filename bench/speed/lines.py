@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-_UNITS = {"µs": 1e6, "ms": 1e3, "calls/s": 1, "MB": 2**-20}
+_UNITS = {"µs": 1e6, "ms": 1e3, "calls/s": 1, "tokens": 1, "MB": 2**-20}
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 
@@ -16,7 +16,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Line:
-    """Figures are in seconds, bytes or calls a second; `unit` is how to show them.
+    """Figures are in seconds, bytes, tokens or calls a second; `unit` is how to show them.
 
     `theirs` is None if the peer did not run. `share` shows the ratio as ours over theirs, whatever the unit.
     """

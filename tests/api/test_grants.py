@@ -32,6 +32,7 @@ def attempts(handle, assembly):
     own = {
         "warmline__call": (FORBIDDEN, "denied"),
         "warmline__run_plan": ({"plan": plan(a=FORBIDDEN)}, "denied"),
+        "warmline__run_code": ({"code": "await shop__charge(value=1)"}, "denied"),
         "warmline__read_result": ({"handle": handle}, "not_found"),
         "warmline__search_tools": ({"query": "charge square shop"}, None),
         "store_agent_observation": ({"text": "not granted"}, "denied"),

@@ -42,7 +42,7 @@ class RunClient:
 
     def drive(self, line):
         if not self.acknowledged:
-            line.run(self.plan, run=self.name, wait=False)
+            self._start(line)
             self.acknowledged = True
         while self.final is None:
             report = self._follow(line)
@@ -56,6 +56,15 @@ class RunClient:
             else:
                 self.final = report
 
+    def _start(self, line):
+        line.run(self.plan, run=self.name, wait=False)
+
+    def _name_of(self, step_id):
+        return f"{self.name}/{step_id}"
+
+    def _step_id_of(self, name):
+        return name.split("/")[1]
+
     def _follow(self, line):
         try:
             line.ask("runs.watch", run=self.name)
@@ -67,12 +76,12 @@ class RunClient:
         finally:
             for event in line.events:
                 if event["run"] == self.name and "step" in event:
-                    self.told.setdefault((f"{self.name}/{event['step']}", event["status"]), self.ledger.life)
+                    self.told.setdefault((self._name_of(event["step"]), event["status"]), self.ledger.life)
             line.events.clear()
 
     def _calls(self, report):
         for step_id, step in report["steps"].items():
-            name = f"{self.name}/{step_id}"
+            name = self._name_of(step_id)
             if "items" not in step:
                 yield name, step
                 continue
@@ -105,7 +114,9 @@ class RunClient:
                 assert call["sent"]["tool"] in ("bank__pay", "bank__refund"), f"{name} could be sent again"
                 effects = self.ledger.effects(name, undo=undo)
                 verdict = {"status": "succeeded" if effects else "failed"}
-                verdicts[name.split("/")[1]] = verdict | ({"value": effects[0]["receipt"]} if effects else {})
+                verdicts[self._step_id_of(name)] = verdict | (
+                    {"value": effects[0]["receipt"]} if effects else {}
+                )
                 self.resends[name, undo] += not effects
                 self.counts[f"unknown {'undos' if undo else 'steps'} settled as {verdict['status']}"] += 1
         assert verdicts, f"{self.name} needs attention for no reason: {report}"
@@ -163,6 +174,39 @@ class RunClient:
         ]
         order = [stage for _, stage in sorted(undos)]
         assert order == sorted(order, reverse=True), f"{self.name} was undone in the order {order}"
+
+
+class CodeClient(RunClient):
+    """The same work as code. Each call carries a time and a random number, which no replay may change."""
+
+    CODE = """
+import random, time
+luck = [random.random(), time.time()]
+saw = None
+for tool, names in inputs["stages"]:
+    saw = await asyncio.gather(*[call(f"bank__{tool}", {"name": n, "saw": saw, "luck": luck}) for n in names])
+"""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.names = [name for _, names in self.stages for name in names]
+
+    def _start(self, line):
+        on_error = self.plan["on_error"]
+        line.run_code(self.CODE, inputs={"stages": self.stages}, on_error=on_error, run=self.name, wait=False)
+
+    def _name_of(self, step_id):
+        return self.names[int(step_id) - 1]
+
+    def _step_id_of(self, name):
+        return str(self.names.index(name) + 1)
+
+    def audit(self, line):
+        super().audit(line)
+        writes = [name for tool, names in self.stages if tool in UNDO_OF for name in names]
+        lucks = {tuple(entry["luck"]) for name in writes for entry in self.ledger.arrivals(name)}
+        assert len(lucks) <= 1, f"a replay of {self.name} had another time or random number: {lucks}"
+        self.counts["runs that were code"] += 1
 
 
 class KeyClient:

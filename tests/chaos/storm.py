@@ -18,25 +18,32 @@ from pathlib import Path
 
 import psutil
 
-from tests.chaos.clients import KeyClient, RunClient
+from tests.chaos.clients import UNDO_OF, CodeClient, KeyClient, RunClient
 from tests.chaos.ledger import UNDOS, Ledger
 from tests.harness import Daemon, alive, until
 
 BANK = {"command": sys.executable, "args": ["-S", str(Path(__file__).with_name("bank.py"))], "cwd": "."}
+UNDO_ARGS = {"name": {"$from": "args", "path": "name"}, "saw": {"$from": "result"}}
+RULES = {tool: {"undo": {"tool": f"bank__{undo}", "args": UNDO_ARGS}} for tool, undo in UNDO_OF.items()}
+"""The undos of code, which has none of its own."""
 FATES = ("stand", "fail", "revoked", "keyed")
 LEDGER_BYTES_IN_A_LIFE = 20_000
 """At most: about 40 calls, so that a run meets a few kills."""
 
 
 class Storm:
-    """One client of each fate is always at work. A broken promise is an `AssertionError`.
+    """One client of each fate is always at work, by turns on a plan and on code.
 
-    An `aimed` kill waits for a call in flight. A short storm needs that, or chance could make most miss.
+    A broken promise is an `AssertionError`. An `aimed` kill waits for a call in flight. A short storm needs
+    that, or chance could make most miss.
     """
 
     def __init__(self, folder, seed, *, aimed=False):
         self.seed, self.rng, self.aimed = seed, random.Random(seed), aimed
-        self.daemon, self.ledger = Daemon(folder, {"servers": {"bank": BANK}}), Ledger(folder)
+        self.daemon, self.ledger = (
+            Daemon(folder, {"servers": {"bank": BANK | {"tools": RULES}}}),
+            Ledger(folder),
+        )
         self.numbers = {fate: count() for fate in FATES}
         self.clients, self.counts = [], Counter()
         self.current = {fate: self._new_client(fate) for fate in FATES}
@@ -53,11 +60,15 @@ class Storm:
         return sum((client.counts for client in self.clients), self.counts)
 
     def _new_client(self, fate):
-        name = f"{fate}-{next(self.numbers[fate])}"
+        number = next(self.numbers[fate])
+        name = f"{fate}-{number}"
         rng = random.Random(f"{self.seed}/{name}")
-        client = (
-            KeyClient(name, rng, self.ledger) if fate == "keyed" else RunClient(name, fate, rng, self.ledger)
-        )
+        if fate == "keyed":
+            client = KeyClient(name, rng, self.ledger)
+        elif (number + FATES.index(fate)) % 2:
+            client = CodeClient(name, fate, rng, self.ledger)
+        else:
+            client = RunClient(name, fate, rng, self.ledger)
         self.clients.append(client)
         return client
 

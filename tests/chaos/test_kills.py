@@ -11,6 +11,7 @@ def test_kills_repeat_no_write_and_lose_nothing_acknowledged(tmp_path):
 
     assert counts["kills with a call in flight"] > counts["kills"] / 2
     assert counts["writes made once"] and counts["undos made once"] and counts["keyed calls made once"]
+    assert counts["runs that were code"]
 
 
 def test_kills_around_approvals_send_no_write_unapproved_or_twice(tmp_path):

@@ -100,3 +100,14 @@ def test_example_plans_give_the_true_answers(served):
     assert "two NEEDLE" in json.dumps(found["survey"]["mentions"])
     assert found["catalog"] == [{"files": 2}]
     assert (served.folder / "digest.txt").read_text() == "one\ntwo NEEDLE"
+
+
+def test_script_runs_as_code_and_its_mistakes_are_shown_by_line(served):
+    script = served.folder / "script.py"
+    script.write_text("print('hi')\r\n(await t__echo(text='a', number=inputs['n']))[1] * 2\r\n", "utf-8-sig")
+    done = served("run", "script.py", "n=21")
+    assert json.loads(done.stdout) == 42
+    assert "t__echo" in done.stderr and "hi" in done.stderr.splitlines()
+
+    script.write_text("x = 1\nawait t__ecko()")
+    assert "script.py:2: There is no tool 't__ecko'" in served("run", "script.py", status=2).stderr

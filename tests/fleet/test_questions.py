@@ -54,3 +54,15 @@ def test_waiting_run_is_taken_over_with_its_question(fleet, a, b, shop):
     b.ask("questions.answer", question=question, action="accept")
     assert b.ask("runs.get", run="r", wait=True)["status"] == "succeeded"
     assert len(shop.calls("charge")) == 1
+
+
+def test_waiting_code_is_replayed_by_the_daemon_that_takes_it_over(a, b, fleet, shop):
+    code = "import random\nawait shop__count()\nawait shop__charge(value=random.random())"
+    a.run_code(code, run="r", wait=False)
+    until(lambda: b.ask("runs.get", run="r")["status"] == "waiting", "the run to wait")
+    [question] = b.ask("questions.list")["questions"]
+    fleet.daemons[0].kill()
+
+    b.ask("questions.answer", question=question["question"], action="accept")
+    assert b.ask("runs.get", run="r", wait=True)["output"] == question["args"]["value"]
+    assert [call["tool"] for call in shop.calls()] == ["count", "charge"]

@@ -285,3 +285,9 @@ def test_code_that_runs_itself_stops_at_a_depth(wl):
     report = wl.run_code(code, inputs={"code": code})
     assert report["status"] == "failed" and "only 4 deep" in report["error"]["message"]
     assert len(wl.ask("runs.list")["runs"]) == 4
+
+
+def test_code_reaches_only_the_tools_that_its_model_was_offered(wl, shop):
+    code = "await shop__echo()\nawait call('shop__' + 'charge')"
+    told = wl.call("warmline__run_code", {"code": code}, tools=["warmline__run_code", "shop__echo"])["value"]
+    assert (told["error"]["kind"], [call["tool"] for call in shop.calls()]) == ("denied", ["echo"])
