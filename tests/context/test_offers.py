@@ -136,9 +136,8 @@ def test_gateway_marks_the_tools_that_reach_others_and_lists_call_only_where_nee
     wl.ask("initialize", protocolVersion="2025-06-18")
     risky = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False, "openWorldHint": True}
     marked = [tool["name"] for tool in wl.ask("tools/list")["tools"] if tool["annotations"] == risky]
-    assert (
-        marked == {"all": ["warmline__run_plan"], "search": ["warmline__run_plan", "warmline__call"]}[expose]
-    )
+    runs = ["warmline__run_plan", "warmline__run_code"]
+    assert marked == {"all": runs, "search": [*runs, "warmline__call"]}[expose]
     assert ("warmline__call" in [tool["name"] for tool in wl.ask("tools/list")["tools"]]) == (
         expose == "search"
     )

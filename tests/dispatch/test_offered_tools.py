@@ -115,7 +115,7 @@ def test_whole_list_is_accepted_and_is_cut_only_where_it_must_be(client, format,
         assert caplog.messages == []
     else:
         assert {"warmline__search_tools", "warmline__call"} < schemas_by_name(format, tools).keys()
-        assert "80 of 208 are left out" in caplog.text
+        assert "81 of 209 are left out" in caplog.text
 
 
 def test_list_that_just_fits_is_whole(client):

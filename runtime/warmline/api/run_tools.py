@@ -19,7 +19,7 @@ from warmline.results.view import View
 from warmline.runs.reporter import RunReporter, may_be_running
 from warmline.runs.run import RunState
 from warmline.runs.runs import Runs
-from warmline.runs.script import Script
+from warmline.runs.script import CodeText
 from warmline.store.base import Partition
 from warmline.upstream.sending import Answered, BackendRequest, NotSent, Sent, Unknown
 
@@ -53,13 +53,13 @@ succeeded have happened: leave their writes out of your next plan."""
 CODE_DESCRIPTION = """\
 Run Python that calls tools. Use it to loop, page, join or compute over results: only the value of its last \
 expression, and what it prints, come back to you. Example:
-orders, page = [], 1
+rows, page = [], 1
 while page:
-    got = await shop__orders(page=page)
-    orders += got["items"]
+    got = await server__tool(page=page)
+    rows += got["items"]
     page = got["next"]
-people = await asyncio.gather(*[call("crm__get-person", {"id": o["buyer"]}) for o in orders])
-sum(o["total"] for o, p in zip(orders, people) if p["region"] == inputs["region"])
+more = await asyncio.gather(*[call("server__other-tool", {"id": r["id"]}) for r in rows])
+sum(r["n"] for r, m in zip(rows, more) if m["kind"] == inputs["kind"])
 Each tool is an async function with its full name and keyword arguments; `await` works at the top level. For \
 a name with a hyphen, use call(name, args). A call gives the tool's structured result if it has an output \
 schema, and otherwise most often its text, for json.loads or parsing. warmline__search_tools gives each \
@@ -81,7 +81,7 @@ async def run_as_tool(
     """The run's id is the call's key, so a call that is sent again finds its run."""
     args = request.params["arguments"]
     run_id = request.params["_meta"][protocol.KEY]
-    text = Script(args["code"]) if "code" in args else args["plan"]
+    text = CodeText(args["code"]) if "code" in args else args["plan"]
     try:
         found = await runs.start(request.caller, text, args.get("inputs", {}), run_id, request.session)
     except OutcomeUnknown as error:

@@ -18,7 +18,7 @@ from warmline.runs.plans.plan import OnError
 from warmline.runs.reporter import RunReporter, is_end
 from warmline.runs.run import KIND, ShownStatus
 from warmline.runs.runs import Runs
-from warmline.runs.script import Script
+from warmline.runs.script import CodeText
 from warmline.store.base import Partition
 
 
@@ -161,11 +161,11 @@ class RunHandlers:
         return report
 
 
-def _plan_or_code(params: StartRun) -> Json | Script:
+def _plan_or_code(params: StartRun) -> Json | CodeText:
     if params.plan is not None and params.code is not None:
         raise InvalidRequest("Give `plan` or `code`, and not both.")
     if params.code is not None:
-        return Script(params.code, params.on_error or "abort")
+        return CodeText(params.code, params.on_error or "abort")
     if params.on_error:
         raise InvalidRequest("`on_error` goes with `code`. A plan has its own, beside `steps`.")
     return params.plan

@@ -59,8 +59,8 @@ class Approver:
         outcome.question = question.id
         return outcome
 
-    async def run_plan(self, call: Call, tool: RegisteredTool, send: Send) -> Outcome:
-        """A plan may stop at a question. The same call made again must find that run, and start no other."""
+    async def start_run(self, call: Call, tool: RegisteredTool, send: Send) -> Outcome:
+        """A run may stop at a question. The same call made again must find that run, and start no other."""
         if call.recorder:  # Its key or its step gives the run the same id each time.
             return await self._call_if_held(call, tool, send)
         namespace = call.caller.namespace

@@ -224,7 +224,7 @@ class Dispatcher:
             return refused(error)
         policy = tool.policy
         if tool.full_name in STARTS_RUN:
-            return self._approver.run_plan(call, tool, self._send_approved)
+            return self._approver.start_run(call, tool, self._send_approved)
         if (policy.ask or call.must_ask) and needs_approval(call, tool):
             return self._approver.call(call, tool, self._send_approved)
         memo_key = None

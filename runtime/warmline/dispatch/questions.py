@@ -6,7 +6,7 @@ Each namespace has one partition, with these records:
     details/ID    its `QuestionDetails`, which may be large
     open/ID       while it is open: when it expires
     subject/KEY   the id of the question that a call is to go by, until that call has used the answer
-    run/KEY       the id of the run that a `warmline__run_plan` left waiting, for the same call to find
+    run/KEY       the id of the run that a call of a plan or of code left waiting, for the same call to find
     question-by/DIGEST/ID   for its status, its session and its owner, so that each can be listed
     indexed       once every question has those
 """

@@ -23,7 +23,7 @@ from warmline.base.workspace import Workspace
 from warmline.results.handles import ResultStore
 from warmline.runs.plans.plan import Findings, Plan, PlanStep, parse
 from warmline.runs.run import Intent, Node, RunHead, RunState, StepStatus, Undoing, item_id
-from warmline.runs.script import CallSite, Observation, Script, ScriptState, step_of
+from warmline.runs.script import CallSite, CodeText, Observation, ScriptState, step_of
 from warmline.store.base import Partition, Store, StoredRecord
 
 LOG = "steps"
@@ -45,7 +45,7 @@ class StartRecord(StoredRecord, tag="run-start"):
     """The starter's name."""
     owner_fixed: bool = False
     workspace: Workspace | None = None
-    script: Script | None = None
+    script: CodeText | None = None
     """In place of `plan`."""
     seed: str = ""
 

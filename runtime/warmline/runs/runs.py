@@ -46,7 +46,7 @@ from warmline.runs.reporter import RunReporter, may_be_running
 from warmline.runs.run import KIND, Node, RunHead, RunState
 from warmline.runs.runner import Runner
 from warmline.runs.scheduler import revise
-from warmline.runs.script import Script, ScriptState
+from warmline.runs.script import CodeText, ScriptState
 from warmline.store import listing
 from warmline.store.base import CheckFailed, Commit, Leased, Partition, PartitionEntry, Store
 from warmline.store.tags import Tag
@@ -91,7 +91,7 @@ class Runs:
         return len(self._runners)
 
     async def start(
-        self, caller: Caller, text: Json | Script, inputs: Object, run_id: str | None, session: str | None
+        self, caller: Caller, text: Json | CodeText, inputs: Object, run_id: str | None, session: str | None
     ) -> RunReporter:
         """Start a run of a plan or of code, or find the one that this id already names.
 
@@ -110,7 +110,7 @@ class Runs:
                 caller = await self._dispatcher.owners.caller_in(caller, session)
             self._check_nesting()
             code = None
-            if isinstance(text, Script):
+            if isinstance(text, CodeText):
                 await admit_code(text.source, caller, registry, self._workers, log_denial)
                 code = ScriptState(text, os.urandom(16).hex())
                 plan = Plan.empty(text.on_error)

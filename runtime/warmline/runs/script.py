@@ -18,7 +18,7 @@ from warmline.runs.plans.plan import OnError, PlanStep
 CodeStatus: TypeAlias = Literal["succeeded", "failed"]
 
 
-class Script(Struct, frozen=True):
+class CodeText(Struct, frozen=True):
     """Code, as it is given to be run."""
 
     source: str
@@ -48,7 +48,7 @@ class Observation(Struct, frozen=True, omit_defaults=True):
 
 @dataclass(slots=True)
 class ScriptState:
-    script: Script
+    script: CodeText
     seed: str
     """Of the `random` module."""
     history: list[Observation] = field(default_factory=list)

@@ -8,7 +8,7 @@ from warmline.dispatch.upstream_server import UpstreamServer
 
 _SEARCH_FIRST = (
     "Many more tools are available than are listed. Find them with warmline__search_tools, and use them "
-    "with warmline__call, or several at once with warmline__run_plan."
+    "with warmline__call, or several at once with warmline__run_code or warmline__run_plan."
 )
 
 

@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 import structlog
 
-from warmline.base.errors import CodeError, Internal, TooLarge, WarmlineError
+from warmline.base.errors import CodeError, Internal, WarmlineError
 from warmline.base.tasks import run_in_thread_if
 from warmline.runs.code.admission import LONG_SOURCE
 from warmline.runs.code.inbox import Inbox
 from warmline.runs.code.source import Source
-from warmline.runs.code.workers import CRASHES, OUT_OF_TIME, Workers
+from warmline.runs.code.workers import CRASHES, Workers
 from warmline.runs.events import CodeEnded, Event
 from warmline.runs.run import RunState
 from warmline.runs.script import ScriptState
@@ -67,8 +67,6 @@ class CodeDriver:
                 while not self.inbox.has_news():
                     await self.inbox.wait(_A_WHILE)
             except MontyCrashedError as error:
-                if error.timed_out:
-                    raise TooLarge(OUT_OF_TIME) from None
                 _log.warning("a sandbox worker died", run=self._run.id, error=str(error))
                 crashes += 1
                 if crashes == CRASHES:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import asyncio
 import importlib
-import os
 import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
@@ -15,7 +14,9 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from subprocess import DEVNULL, PIPE, Popen
 from typing import TYPE_CHECKING
 
-from warmline.base.errors import Unavailable
+import psutil
+
+from warmline.base.errors import TooLarge, Unavailable
 from warmline.config.settings import Limits
 
 if TYPE_CHECKING:
@@ -60,13 +61,15 @@ class Workers:
         }
         policy: OSPolicy = {"datetime": "call_host", "sleep": "call_host", "random_start": {"seed": seed}}
         async with self._turn(namespace), pool.checkout(limits=bounds, os_policy=policy) as session:
-            pid = session.worker_pid
-            timer = asyncio.get_running_loop().call_later(_LONG_USE, self._on_long_use, pid)
+            use = _Use(session.worker_pid, limits.code.cpu, self._guard)
             try:
                 yield session
+            except Exception:
+                if use.overran:
+                    raise TooLarge(OUT_OF_TIME) from None
+                raise
             finally:
-                timer.cancel()
-                self._guard.remove(pid)
+                use.end()
 
     async def syntax_problem(self, namespace: str, source: str) -> tuple[int, str] | None:
         """The line that the sandbox cannot parse, and why. None of the code is run."""
@@ -111,6 +114,9 @@ class Workers:
             # Only Linux has this clock, by which a busy machine does not use up the code's time.
             execution_clock="cpu" if sys.platform == "linux" else "wall",
             request_timeout=_A_DAY,
+            # Its own watch on that clock doubles the cost of each call. `_Use` keeps one instead.
+            feed_duration_limit_grace=None,
+            turn_duration_limit_grace=None,
         )
         return await self._stack.enter_async_context(pool)
 
@@ -127,13 +133,45 @@ class Workers:
             if not self._users[namespace]:
                 del self._users[namespace], self._room[namespace]
 
-    def _on_long_use(self, pid: int | None) -> None:
-        """The code may be in an endless loop, which must neither slow the daemon nor outlive it."""
-        if pid is None:
+
+class _Use:
+    """Watches a worker that is held for long: an endless loop must neither slow the daemon nor outlive it."""
+
+    def __init__(self, pid: int | None, cpu: float, guard: _Guard) -> None:
+        self.overran = False
+        """It was killed, since the sandbox did not stop by itself at its limit."""
+        self._pid = pid
+        self._cpu = cpu
+        self._guard = guard
+        self._loop = asyncio.get_running_loop()
+        self._timer = self._loop.call_later(_LONG_USE, self._begin_watching)
+
+    def end(self) -> None:
+        self._timer.cancel()
+        self._guard.remove(self._pid)
+
+    def _begin_watching(self) -> None:
+        if self._pid is None:
             return
-        with suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, pid, os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS)
-            self._guard.add(pid)
+        with suppress(OSError, psutil.Error):
+            self._guard.add(self._pid)
+            worker = psutil.Process(self._pid)
+            # The sandbox does not count the time that it takes to talk to the daemon.
+            self._check(worker, _cpu_seconds(worker) + 2 * self._cpu + 1)
+            worker.nice(psutil.Process().nice() + _NICENESS)
+
+    def _check(self, worker: psutil.Process, most: float) -> None:
+        with suppress(psutil.Error):
+            if _cpu_seconds(worker) > most:
+                self.overran = True
+                worker.kill()
+            else:
+                self._timer = self._loop.call_later(1, self._check, worker, most)
+
+
+def _cpu_seconds(process: psutil.Process) -> float:
+    times = process.cpu_times()
+    return times.user + times.system
 
 
 class _Guard:
