@@ -131,10 +131,24 @@ def test_tokens_survive_a_kill_and_are_nowhere_but_in_the_users_private_file(ser
     assert [token for token in service["issued"] if token in str(shown) or token.encode() in kept] == []
 
 
+def test_login_that_cannot_be_read_is_not_taken_for_none(service, serve, tmp_path):
+    (tmp_path / "state").symlink_to(tmp_path / "state")
+    wl = serve(s=service.config)
+    wl.ask("tools.list")
+    assert status(wl, "s")["state"] == "down"
+    assert "XDG_STATE_HOME" in status(wl, "s")["error"]
+
+
 def test_token_goes_to_no_other_url(service, daemon):
     running = daemon({"servers": {"s": service.config}})
     wl = running.start()
+    service.control(resource=f"{service.origin}/other")
+    assert "another resource" in wl.refused("servers.login", name="s").message
+    service.control(resource=service.config["url"])
     service.log_in(wl)
+    service.control(trick=f"{service.origin}/other")
+    assert "does not cover" in wl.refused("tools.call", tool="s__look").message
+    assert "/other" not in [path for path, _ in service["requests"]]
     service.control(trick=service.config["url"].replace("127.0.0.1", "localhost"))
     assert "another origin" in wl.refused("tools.call", tool="s__look").message
 

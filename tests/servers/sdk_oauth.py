@@ -53,6 +53,7 @@ class Provider:
             "hold_refresh": False,
             "token_status": None,
             "trick": None,
+            "resource": None,
             "decline": False,
             "refreshes": 0,
             "reused": 0,
@@ -232,6 +233,8 @@ async def intercept(request, body):
     provider.state["requests"].append([path, request.headers.get("Authorization")])
     if path == "/.well-known/oauth-authorization-server":
         return metadata()
+    if path == "/.well-known/oauth-protected-resource" and provider.state["resource"]:
+        return JSONResponse({"resource": provider.state["resource"], "scopes_supported": ["read"]})
     if path == "/token" and provider.state["token_status"]:
         return Response(status_code=provider.state["token_status"])
     if path == "/token" and b"grant_type=client_credentials" in body:

@@ -108,8 +108,11 @@ class Credentials:
     async def replace(self, refused: AccessToken | None, challenge: Challenge) -> AccessToken | None:
         if not challenge.lacks_scope:
             self.challenge = challenge
-        with suppress(Unavailable):
+        try:
             await self.read()
+        except Unavailable as error:
+            if self.login is None and challenge.metadata_url:  # There may well be one.
+                raise Undelivered(f"its login cannot be read. {error.message}", fix="Then check") from error
         if self._token and self._token != refused:
             return await self.token()
         if challenge.lacks_scope and refused:
