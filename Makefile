@@ -16,8 +16,11 @@ PYTHON_SERVERS := mcp-server-git==2026.10.19 mcp-server-time==2026.10.19
 OLD_SDK := mcp==1.30.0 websockets uvicorn
 INSPECTOR := @modelcontextprotocol/inspector@2.12.0
 SUITE := @modelcontextprotocol/conformance@0.2.0-alpha.12
+# The fastest gateways that `make bench` compares Warmline with.
+RUST_GATEWAY := mcp-compressor==0.38.2
+NODE_GATEWAY := mcp-proxy@6.11.8
 
-# The inspector and the conformance suite need Node 22. Where the machine's is older, conda-forge has one.
+# The inspector, the conformance suite and the Node gateway need Node 22. Where the machine's is older, conda-forge has one.
 NODE_IS_RECENT := $(shell node -e 'console.log(parseInt(process.versions.node) >= 22 || "")' 2>/dev/null)
 NODE_22 := $(if $(NODE_IS_RECENT),,.tools/node22/bin/node)
 WITH_NODE_22 := PATH="$(CURDIR)/.tools/node22/bin:$$PATH"
@@ -30,6 +33,8 @@ SERVERS_STAMP := $(call stamp,servers,$(PYTHON_SERVERS))
 OLD_SDK_STAMP := $(call stamp,mcp1,$(OLD_SDK))
 INSPECTOR_STAMP := $(call stamp,conformance/inspector,$(INSPECTOR))
 SUITE_STAMP := $(call stamp,conformance/suite,$(SUITE))
+RUST_GATEWAY_STAMP := $(call stamp,rust-gateway,$(RUST_GATEWAY))
+NODE_GATEWAY_STAMP := $(call stamp,node-gateway,$(NODE_GATEWAY))
 
 .PHONY: help demo test test-quick bench chaos soak conformance lint docs setup servers inspector
 
@@ -69,10 +74,10 @@ soak: setup
 
 # The peers stay out of .venv. Their bytecode is compiled, or their start-up times would be unfair.
 SYNC_PEERS := $(UV) sync --locked --quiet --no-default-groups --compile-bytecode
-bench: $(SERVERS_STAMP) $(NODE_STAMP) | $(UV)
+bench: $(SERVERS_STAMP) $(NODE_STAMP) $(RUST_GATEWAY_STAMP) $(NODE_GATEWAY_STAMP) | $(UV)
 	UV_PROJECT_ENVIRONMENT=.tools/peers $(SYNC_PEERS) --group peers
 	UV_PROJECT_ENVIRONMENT=.tools/peers-langchain $(SYNC_PEERS) --only-group peers-langchain
-	.tools/peers/bin/python -m bench.speed $(ARGS)
+	$(WITH_NODE_22) .tools/peers/bin/python -m bench.speed $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -112,13 +117,15 @@ $(NODE_STAMP):
 
 $(INSPECTOR_STAMP): PACKAGES := $(INSPECTOR)
 $(SUITE_STAMP): PACKAGES := $(SUITE)
-$(INSPECTOR_STAMP) $(SUITE_STAMP): | $(NODE_22)
+$(NODE_GATEWAY_STAMP): PACKAGES := $(NODE_GATEWAY)
+$(INSPECTOR_STAMP) $(SUITE_STAMP) $(NODE_GATEWAY_STAMP): | $(NODE_22)
 	$(WITH_NODE_22) $(NPM_INSTALL) --prefix $(@D) $(PACKAGES)
 	@rm -f $(@D)/installed-* && touch $@
 
 $(SERVERS_STAMP): PACKAGES := $(PYTHON_SERVERS)
 $(OLD_SDK_STAMP): PACKAGES := $(OLD_SDK)
-$(SERVERS_STAMP) $(OLD_SDK_STAMP): | $(UV)
+$(RUST_GATEWAY_STAMP): PACKAGES := $(RUST_GATEWAY)
+$(SERVERS_STAMP) $(OLD_SDK_STAMP) $(RUST_GATEWAY_STAMP): | $(UV)
 	rm -rf $(@D)
 	$(UV) venv --quiet $(@D)
 	$(UV) pip install --quiet --python $(@D)/bin/python $(PACKAGES)

@@ -13,15 +13,16 @@ import uvloop
 from bench.speed import report
 from bench.speed.measure import Bench
 from bench.speed.processes import ROOT
-from bench.speed.rows import calls, code, growth, neighbours, plans, start, task
+from bench.speed.rows import calls, code, gateways, growth, neighbours, plans, start, task
 
 ROWS = {
     row.__name__: row
     for row in (
+        gateways.http,
+        gateways.stdio,
         calls.call,
         calls.memo,
         calls.call_log,
-        calls.http,
         calls.websocket,
         plans.plans,
         code.code,

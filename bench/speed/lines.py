@@ -19,6 +19,7 @@ class Line:
     """Figures are in seconds, bytes, tokens or calls a second; `unit` is how to show them.
 
     `theirs` is None if the peer did not run. `share` shows the ratio as ours over theirs, whatever the unit.
+    A `headline` is in the manual's chart and its first table.
     """
 
     work: str
@@ -29,6 +30,7 @@ class Line:
     target: Target | None = None
     share: bool = False
     cpu: float | None = None
+    headline: bool = False
 
     @property
     def is_share(self):
@@ -62,7 +64,7 @@ def rounded(number):
     return f"{number:,.0f}" if number >= 100 else f"{number:.1f}" if number >= 10 else f"{number:.2f}"
 
 
-def compare(work, unit, figure, ours, against="", theirs=None, target=None, *, share=False):
+def compare(work, unit, figure, ours, against="", theirs=None, target=None, *, share=False, headline=False):
     """The line for one figure of two contenders."""
     other = (theirs or {}).get(figure)
-    return Line(work, unit, ours[figure], against, other, target, share, ours.get(f"{figure} cpu"))
+    return Line(work, unit, ours[figure], against, other, target, share, ours.get(f"{figure} cpu"), headline)

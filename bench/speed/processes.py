@@ -79,11 +79,11 @@ def running(command, **options):
 
 
 @asynccontextmanager
-async def serving(command, address):
+async def serving(command, address, stderr=None):
     """Run the command, and enter once a socket path or a loopback port accepts connections."""
     address = ("127.0.0.1", address) if isinstance(address, int) else str(address)
     started = time.perf_counter()
-    with running(command, stdout=subprocess.DEVNULL) as process:
+    with running(command, stdout=subprocess.DEVNULL, stderr=stderr) as process:
         while not _accepts(address):
             if process.poll() is not None or time.perf_counter() - started > _PATIENCE:
                 raise RuntimeError(f"{' '.join(command)} did not come to listen on {address}.")
@@ -103,7 +103,10 @@ def configure(folder, servers, *, port=None, **more):
 
 def daemon(folder, servers, *, port=None, **settings):
     """A new Warmline daemon, to enter with `async with`. Its address is the socket, or `port` if given."""
-    config = configure(folder, servers, port=port, **settings)
+    return daemon_on(configure(folder, servers, port=port, **settings), port)
+
+
+def daemon_on(config, port=None):
     return serving([sys.executable, "-m", "warmline.daemon", str(config)], port or locate(config).socket)
 
 

@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import sqlite3
+import subprocess
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -18,6 +19,7 @@ _PACKAGES = ("warmline", "mcp", "fastmcp", "langgraph", "langgraph-checkpoint-sq
 
 
 def table(lines):
+    """For the terminal: every line, with its target."""
     rows = []
     for line in lines:
         row = [line.work, line.show(line.ours)]
@@ -46,18 +48,39 @@ def write(lines, page):
     if not (begun and ended):
         raise SystemExit(f"{page} has lost its markers. Put back {BEGIN} and {END}.")
     picture = page.with_suffix(".svg")
-    picture.write_text(chart(lines))
-    image = f"![How many times better Warmline does than each peer, beside the target]({picture.name})"
-    page.write_text("\n\n".join([before + BEGIN, image, table(lines), hardware(), END + after]))
+    headlines = [line for line in lines if line.headline]
+    picture.write_text(chart(headlines))
+    parts = [
+        before + BEGIN,
+        f"![How many times better Warmline does than each peer]({picture.name})",
+        _manual_table(headlines),
+        "<details><summary>The run's other figures</summary>",
+        _manual_table([line for line in lines if not line.headline]),
+        "</details>",
+        hardware(),
+        END + after,
+    ]
+    page.write_text("\n\n".join(parts))
+
+
+def _manual_table(lines):
+    rows = []
+    for line in lines:
+        row = [line.work, line.show(line.ours)]
+        if line.theirs is not None:
+            row += [line.against, line.show(line.theirs), line.show_ratio()]
+        rows.append(row)
+    return _markdown(["Work", "Warmline", "Against", "Its figure", "Ratio"], rows)
 
 
 def hardware():
     memory = psutil.virtual_memory().total / 2**30
     packages = ", ".join(f"{name} {version(name)}" for name in _PACKAGES)
+    node = subprocess.check_output(["node", "--version"], text=True).strip()
     return (
         f"Hardware: {_processor()}, {os.cpu_count()} cores, {memory:.0f} GB, {platform.system()} "
         f"{platform.machine()}.\nSoftware: Python {platform.python_version()}, "
-        f"SQLite {sqlite3.sqlite_version}, {packages}."
+        f"SQLite {sqlite3.sqlite_version}, Node {node.removeprefix('v')}, {packages}."
     )
 
 

@@ -1,6 +1,7 @@
-"""Single calls: to a stdio server, from the memo, over HTTP, and to a WebSocket server."""
+"""Single calls: to a stdio server, from the memo, and to a WebSocket server."""
 
 from contextlib import AsyncExitStack
+from functools import partial
 from itertools import product
 from statistics import median
 
@@ -11,7 +12,6 @@ import warmline
 from bench.speed.lines import Target, compare
 from bench.speed.measure import IN_FLIGHT, best, check, payload
 from bench.speed.processes import daemon, free_port, program, proxy, proxy_command, serving, tool_server
-from bench.speed.raw_http import REVISIONS, raw_client
 
 OVER_HTTP, OVER_STDIO = "SDK client over HTTP", "SDK client over stdio"
 
@@ -37,10 +37,12 @@ async def call(bench):
             contenders |= {name: bench.calling(echoing(ask, "echo")) for name, ask in sessions.items()}
         figures = await bench.interleave(contenders)
     direct = best(figures, "direct")
-    lines = _pair("One call", figures["echo"], "`mcp` SDK, direct", direct, 1.8, 8)
-    lines += _pair("One call that only reads", figures["read"], "`mcp` SDK, direct", direct)
+    lines = latency_and_rate("One call", figures["echo"], "`mcp` SDK, direct", direct, 1.8, 8, headline=True)
+    lines += latency_and_rate("One call that only reads", figures["read"], "`mcp` SDK, direct", direct)
     for way in (OVER_HTTP, OVER_STDIO):
-        lines += _pair("One call", figures["echo"], f"FastMCP proxy, {way}", best(figures, way), 24, 80)
+        lines += latency_and_rate(
+            "One call", figures["echo"], f"FastMCP proxy, {way}", best(figures, way), 24, 80
+        )
     return lines
 
 
@@ -62,7 +64,15 @@ async def memo(bench):
         figures = await bench.interleave(contenders)
     lines = []
     for way in (OVER_HTTP, OVER_STDIO):
-        lines += _pair("A memo hit", figures["ours"], f"FastMCP cache, {way}", best(figures, way), 35, 100)
+        lines += latency_and_rate(
+            "A memo hit",
+            figures["ours"],
+            f"FastMCP cache, {way}",
+            best(figures, way),
+            35,
+            100,
+            headline=way == OVER_STDIO,
+        )
     return lines
 
 
@@ -91,23 +101,6 @@ async def call_log(bench):
         )
         for work in works
     ]
-
-
-async def http(bench):
-    async with AsyncExitStack() as stack:
-        enter = stack.enter_async_context
-        ours = await enter(daemon(bench.folder, {"bench": tool_server()}, port=free_port()))
-        sides = {"ours": (ours, "bench__echo")}
-        if bench.peers:
-            sides["proxy"] = await enter(proxy()), "echo"
-        contenders = {}
-        for side, (service, tool) in sides.items():
-            for revision in REVISIONS:
-                client = await enter(raw_client(service.address, revision))
-                contenders[side, revision] = bench.calling(echoing(client.call, tool), cpu=service.cpu)
-        figures = await bench.interleave(contenders)
-    against = "FastMCP proxy, the same raw client"
-    return _pair("One call through `/mcp`", best(figures, "ours"), against, best(figures, "proxy"), 6, 20)
 
 
 async def websocket(bench):
@@ -203,10 +196,10 @@ async def _proxy_sessions(stack, *, cache):
     }
 
 
-def _pair(work, ours, against, theirs, lower=None, more=None):
+def latency_and_rate(work, ours, against, theirs, lower=None, more=None, *, headline=False):
+    """Two lines, whose targets are to be `lower` and `more` times as good."""
+    line = partial(compare, ours=ours, against=against, theirs=theirs, headline=headline)
     return [
-        compare(f"{work}, median", "µs", "median", ours, against, theirs, lower and Target(lower)),
-        compare(
-            f"{work}, {IN_FLIGHT} in flight", "calls/s", "rate", ours, against, theirs, more and Target(more)
-        ),
+        line(f"{work}, median", "µs", "median", target=lower and Target(lower)),
+        line(f"{work}, {IN_FLIGHT} in flight", "calls/s", "rate", target=more and Target(more)),
     ]

@@ -79,13 +79,13 @@ def _lines(figures, length, width):
         ("fan-out", f"A durable fan-out of {width:,}", "DBOS fan-out", 12),
     ):
         ours, graph = figures[shape], best(figures, f"LangGraph {shape}")
-        lines.append(compare(work, "ms", "time", ours, "LangGraph", graph, Target(target)))
+        lines.append(compare(work, "ms", "time", ours, "LangGraph", graph, Target(target), headline=True))
         lines.append(compare(work, "ms", "time", ours, "DBOS", best(figures, dbos)))
     work, ours = f"{len(SLEEPS)} chains of {len(SLEEPS[0])} steps that sleep", figures["uneven"]
     path = {"time": max(map(sum, SLEEPS)) / 1000}
     return [
         *lines,
-        compare(work, "ms", "time", ours, "The critical path", path, Target(1.04, share=True)),
+        compare(work, "ms", "time", ours, "The critical path", path, Target(1.04, share=True), headline=True),
         compare(work, "ms", "time", ours, "LangGraph, one graph", best(figures, "LangGraph flat")),
         compare(work, "ms", "time", ours, "LangGraph, a subgraph a chain", best(figures, "LangGraph nested")),
     ]

@@ -8,7 +8,7 @@ from time import perf_counter
 import warmline
 from bench.speed.lines import Target, compare
 from bench.speed.processes import daemon, free_port, proxy, tool_server
-from bench.speed.raw_http import HANDSHAKE, raw_client
+from bench.speed.raw_clients import HANDSHAKE, http_client
 from bench.speed.rows.calls import echoing, echoing_blocking
 
 _SETTLE = 0.3
@@ -37,7 +37,16 @@ async def start(bench):
         target = Target(bound, share=True)
         lines.append(compare(work, unit, figure, figures["socket"], "FastMCP proxy", other, target))
         lines.append(
-            compare(f"{work}, with HTTP on", unit, figure, figures["http"], "FastMCP proxy", other, target)
+            compare(
+                f"{work}, with HTTP on",
+                unit,
+                figure,
+                figures["http"],
+                "FastMCP proxy",
+                other,
+                target,
+                headline=True,
+            )
         )
     tenth = Target(0.1, share=True)
     for name, work in (
@@ -65,7 +74,7 @@ async def _ask_socket(service, tool):
 
 
 async def _ask_http(service, tool):
-    async with raw_client(service.address, HANDSHAKE) as client:
+    async with http_client(service.address, HANDSHAKE) as client:
         await echoing(client.call, tool)()
 
 

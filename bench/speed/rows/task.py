@@ -55,7 +55,18 @@ async def task(bench):
 def _lines(figures, calls):
     def line(name, how, against="`mcp` SDK, each server opened once", peer="sdk", target=None):
         work = f"{calls}-call task, {how}"
-        return compare(work, "ms", "time", figures[name], against, figures.get(peer), target, share=True)
+        headline = peer == "sdk" and name in ("warm", "memo")
+        return compare(
+            work,
+            "ms",
+            "time",
+            figures[name],
+            against,
+            figures.get(peer),
+            target,
+            share=True,
+            headline=headline,
+        )
 
     target, whole = Target(0.15, share=True), "warm, parallel and memoized"
     return [
