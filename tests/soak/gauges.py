@@ -1,14 +1,15 @@
 """What the daemon holds, sampled over a soak, and whether it grew."""
 
 import re
+from itertools import combinations
 from statistics import median
 
 import psutil
 
 from tests.web import fetch
 
-# How far the median of the last third may stand above that of the middle third. The first is warm-up.
-SLACK = {"memory MB": 4, "descriptors": 8, "tasks": 20, "threads": 4, "processes": 2}
+# How far each may rise over the last two thirds of a soak. The first third is warm-up.
+SLACK = {"memory MB": 1, "descriptors": 8, "tasks": 20, "threads": 4, "processes": 2}
 
 
 def sample(pid, url):
@@ -22,12 +23,15 @@ def sample(pid, url):
     }
 
 
+def rise(samples, gauge):
+    """Over the last two thirds, by the median slope between any two samples, which no spike can move."""
+    values = [each[gauge] for each in samples[len(samples) // 3 :]]
+    pairs = combinations(enumerate(values), 2)
+    slope = median((later - earlier) / (end - start) for (start, earlier), (end, later) in pairs)
+    return slope * (len(values) - 1)
+
+
 def growth(samples):
     """A sentence for each gauge that did not stay flat."""
-    third, found = len(samples) // 3, []
-    for gauge, slack in SLACK.items():
-        before = median(each[gauge] for each in samples[third:-third])
-        after = median(each[gauge] for each in samples[-third:])
-        if after > before + slack:
-            found.append(f"{gauge} grew from {before:.0f} to {after:.0f}")
-    return found
+    rises = {gauge: rise(samples, gauge) for gauge in SLACK}
+    return [f"{gauge} rose by {risen:.1f}" for gauge, risen in rises.items() if risen > SLACK[gauge]]

@@ -128,7 +128,7 @@ def main():
     options = parser.parse_args()
 
     def show(second, sample):
-        print(f"{second:>7.0f}", *(f"{value:>12.0f}" for value in sample.values()), flush=True)
+        print(f"{second:>7.0f}", *(f"{value:>12.1f}" for value in sample.values()), flush=True)
 
     print("seconds", *(f"{gauge:>12}" for gauge in gauges.SLACK))
     with tempfile.TemporaryDirectory() as folder:
@@ -136,6 +136,9 @@ def main():
         counts = soak.run(options.seconds, show)
     for what, number in sorted(counts.items()):
         print(f"{number:>7,}  {what}")
+    print("Rise over the last two thirds:")
+    for gauge in gauges.SLACK:
+        print(f"{gauges.rise(soak.samples, gauge):>7.1f}  {gauge}")
     assert counts["dropped by retention"], "the soak ended before the first sweep"
     assert not (grown := gauges.growth(soak.samples)), "; ".join(grown)
     print("Every answer was right, and each gauge stayed within its slack after the warm-up.")

@@ -15,5 +15,6 @@ def test_steady_growth_is_found_and_warm_up_is_not():
     def series(tasks):
         return [dict.fromkeys(gauges.SLACK, 1) | {"tasks": each} for each in tasks]
 
-    assert gauges.growth(series([0, 100, 200, 300, 400, 500])) == ["tasks grew from 250 to 450"]
+    assert gauges.growth(series([0, 100, 200, 300, 400, 500])) == ["tasks rose by 300.0"]
     assert gauges.growth(series([0, 100, 200, 200, 210, 200])) == []
+    assert gauges.growth(series([0, 100, 200, *[200] * 5, 900])) == []
