@@ -128,6 +128,7 @@ class Journal:
             _log.warning("cannot record a run", run=self._run.id, error=error.message)
             _answer(changes.waiters, error)
             self._put_back(changes)
+            self._run.stored_parts.clear()
             delay = _RETRY
             ending = self.lost = isinstance(error, Leased)
         else:

@@ -13,6 +13,7 @@ from math import inf
 from typing import Any
 
 import msgspec
+from msgspec import structs
 
 from warmline.base import values
 from warmline.base.caller import Caller, Ticket, handoff_session
@@ -21,6 +22,7 @@ from warmline.base.tasks import run_in_thread_if
 from warmline.base.values import Json, Object
 from warmline.base.workspace import Workspace
 from warmline.results.handles import ResultStore
+from warmline.runs.arguments import ArgumentPart, PartLink, PartWriter, join
 from warmline.runs.plans.plan import Findings, Plan, PlanStep, parse
 from warmline.runs.run import Intent, Node, RunHead, RunState, StepStatus, Undoing, item_id
 from warmline.runs.script import CallSite, CodeText, Observation, ScriptState, step_of
@@ -69,6 +71,9 @@ class StepRecord(msgspec.Struct, omit_defaults=True):
     blocked: bool = False
     intent: Intent | None = None
     undoing: Undoing | None = None
+    links: list[PartLink] = []
+    undo_links: list[PartLink] = []
+    """To the parts that were taken out of the arguments of `intent`, and of `undoing`."""
     question: str | None = None
     expanded: bool = False
     """A `for_each` step whose items are those of its latest expansion."""
@@ -91,6 +96,8 @@ class StepBatch(StoredRecord, tag="run-steps"):
     expansions: dict[str, list[Any]] = msgspec.field(default_factory=dict)
     states: list[StepRecord] = msgspec.field(default_factory=list)
     code: CodeProgress | None = None
+    parts: dict[str, ArgumentPart] = msgspec.field(default_factory=dict)
+    """By their digests. Later batches may link to them too."""
 
 
 class OutputRecord(StoredRecord, tag="run-output"):
@@ -143,7 +150,8 @@ async def batch_of(
     for state in states:
         if state.value is not None:
             state.value, state.handle = await _shrink(state.value, run, results)
-    return {LOG: [values.encode(StepBatch(expansions, states, progress))]}
+    parts = _take_out_parts(states, run)
+    return {LOG: [values.encode(StepBatch(expansions, states, progress, parts))]}
 
 
 async def output_of(run: RunState, results: ResultStore) -> dict[str, bytes]:
@@ -251,12 +259,36 @@ async def _shrink(value: Json, run: RunState, results: ResultStore) -> tuple[Jso
     return None, await results.put(run.caller.namespace, value, run.partition, owner=run.head.owner)
 
 
+def _take_out_parts(states: list[StepRecord], run: RunState) -> dict[str, ArgumentPart]:
+    """Gives those that the journal does not have yet."""
+    writer = PartWriter(run.stored_parts)
+    for state in states:
+        if state.intent:
+            args, state.links = writer.split(state.intent.args)
+            if state.links:
+                state.intent = structs.replace(state.intent, args=args or {})
+        if state.undoing and (undo := state.undoing.intent):
+            args, state.undo_links = writer.split(undo.args)
+            state.undoing = structs.replace(state.undoing, intent=structs.replace(undo, args=args or {}))
+    return writer.new
+
+
+def _put_back_parts(state: StepRecord, parts: dict[str, ArgumentPart]) -> None:
+    if state.links and state.intent:
+        state.intent = structs.replace(state.intent, args=join(state.intent.args, state.links, parts))
+    if state.undo_links and state.undoing and (undo := state.undoing.intent):
+        undo = structs.replace(undo, args=join(undo.args, state.undo_links, parts))
+        state.undoing = structs.replace(state.undoing, intent=undo)
+
+
 def _latest(log: list[bytes]) -> StepBatch:
     """The whole log as one batch, with only what still counts."""
     expansions: dict[str, list[Json]] = {}
     states: dict[str, StepRecord] = {}
     code = CodeProgress(0, 0, [])
+    parts: dict[str, ArgumentPart] = {}
     for batch in map(read_batch, log):
+        parts |= batch.parts
         if batch.code:
             code.calls = batch.code.calls
             code.history[batch.code.position :] = batch.code.history
@@ -265,6 +297,8 @@ def _latest(log: list[bytes]) -> StepBatch:
                 states.pop(item_id(name, index), None)
             expansions[name] = items
         states.update((state.id, state) for state in batch.states)
+    for state in states.values():
+        _put_back_parts(state, parts)
     return StepBatch(expansions, list(states.values()), code)
 
 

@@ -222,6 +222,8 @@ class RunState:
     nodes: dict[str, Node] = field(init=False)
     superseded: list[Node] = field(default_factory=list)
     """Writes that were repeated on request. Their first effect stands, so a rollback undoes them too."""
+    stored_parts: set[str] = field(default_factory=set)
+    """The digests of the parts of arguments that its journal has, or is being given."""
 
     def __post_init__(self) -> None:
         self.nodes = {name: Node(name, step) for name, step in self.plan.steps.items()}
