@@ -238,6 +238,8 @@ REQUESTS = {
     "handoff.finish": as_sub_agent,
     "handoff.wait": lambda s, _: {"handoff": s.finished_handoff()},
 }
+# They need an authorization server, and do not use the store.
+LEFT_OUT = {"servers.login", "servers.finish_login", "servers.logout"}
 
 
 def cpu_clock(pid):
@@ -271,7 +273,7 @@ def main():
         for row in REQUESTS:
             if any(fnmatch(row, glob) for glob in options.rows):
                 print(f"{row:<30}{compare(subjects, row)}", flush=True)
-    if missing := METHODS.keys() - REQUESTS.keys():
+    if missing := METHODS.keys() - REQUESTS.keys() - LEFT_OUT:
         raise SystemExit(f"These methods have no row in REQUESTS: {', '.join(sorted(missing))}")
 
 

@@ -13,14 +13,15 @@ from tests.web import Bearer
 PROBE = """
 import gc, os, signal
 gc.disable()
+collect, gc.collect = gc.collect, lambda: 0
 def report(*_):
     gc.set_debug(gc.DEBUG_SAVEALL)
-    gc.collect()
+    collect()
     with open("draft", "w") as file:
         file.write(" ".join(type(each).__name__ for each in gc.garbage))
     gc.garbage.clear()
     gc.set_debug(0)
-    gc.collect()
+    collect()
     os.rename("draft", "garbage")
 signal.signal(signal.SIGUSR1, report)
 """

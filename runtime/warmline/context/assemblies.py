@@ -227,6 +227,7 @@ class Assemblies:
         self._retention = retention
         self._written: OrderedDict[tuple[str, str], None] = OrderedDict()
         """The periods' prefixes and the parts' keys that are known to be stored, by session uid."""
+        sessions.on_erase.append(self._forget)
 
     async def keep(
         self, session: Session, record: AssemblyRecord, puts: dict[str, bytes], versions: Mapping[str, int]
@@ -319,6 +320,10 @@ class Assemblies:
             replay=stored.replay,
             mended=stored.mended,
         )
+
+    async def _forget(self, session: Session) -> None:
+        for known in [known for known in self._written if known[0] == session.uid]:
+            del self._written[known]
 
     async def last(self, session: Session) -> str | None:
         [record] = await self._sessions.read(session, _LAST)

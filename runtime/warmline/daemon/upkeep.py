@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import time
 from collections.abc import Awaitable, Callable
 from itertools import count
@@ -40,6 +41,9 @@ from warmline.store.base import PartitionEntry, Store
 _MAX_RECOVERY_INTERVAL = 5.0
 _MAX_SWEEP_INTERVAL = 600.0
 _TRIM_INTERVAL = 2
+_MIN_COLLECT_INTERVAL = 10
+_COLLECT_SHARE = 0.0002
+"""Of the time. A collection holds up every request, so one of a large heap must be rare."""
 
 _log = structlog.get_logger()
 
@@ -175,11 +179,21 @@ async def run_periodically(
 
 async def free_memory_periodically(memo: ResultMemo) -> None:
     """Until cancelled. It needs no store, so a slow sweep must not hold it up."""
+    collect_at = 0.0
     for second in count(1):
         await asyncio.sleep(1)
         memo.expire(clock.now())
+        if second >= collect_at:
+            collect_at = second + max(_MIN_COLLECT_INTERVAL, _collect_cycles() / _COLLECT_SHARE)
         if second % _TRIM_INTERVAL == 0:
             allocator.release_free_pages()
+
+
+def _collect_cycles() -> float:
+    """Gives the seconds that it took. The few cycles that errors leave are slow to set the collector off."""
+    began = time.thread_time()
+    gc.collect()
+    return time.thread_time() - began
 
 
 async def _index_messages(memory: Memory) -> None:
