@@ -88,6 +88,7 @@ class AdminHandlers:
         status: Object = {
             "pid": os.getpid(),
             "version": __version__,
+            "time": time.time(),
             "uptime": time.time() - self._started,
             "servers": {},
             "memo": self._memo.statistics(),

@@ -66,7 +66,7 @@ METHODS: dict[str, Method] = {
     "status": Method(
         Params,
         AdminHandlers.status,
-        f"{{pid, version, uptime, config?, url?, servers: {{NAME: {_SERVER}}}, "
+        f"{{pid, version, time, uptime, config?, url?, servers: {{NAME: {_SERVER}}}, "
         "memo: {hits, misses, size, entries}, questions: {open}, durability}",
         Scope.NAMESPACE,
         resend=READ,

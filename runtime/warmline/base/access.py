@@ -39,6 +39,8 @@ FOR_TICKETS = WITH_SESSION | {Scope.GRANT, Scope.MADE, Scope.CREDENTIAL}
 
 def check_caller(method: str, scope: Scope, caller: Caller) -> None:
     """Raises `Denied` unless the caller may call the method at all."""
+    if caller.methods is not None and method not in caller.methods:
+        raise Denied(f"The dashboard's token may not call {method}. Use the socket, or one of http.tokens.")
     if caller.ticket:
         allowed = scope in FOR_TICKETS
         if allowed and scope is not Scope.CREDENTIAL:

@@ -116,6 +116,8 @@ class Caller:
     """What it reads goes to a model, so it sees owned data only on behalf of that owner."""
     workspace: Workspace | None = None
     """Its project. Only the socket can name one, and a run or a ticket keeps that of its starter."""
+    methods: frozenset[str] | None = None
+    """If it is the dashboard's page, the only methods that it may call."""
 
     @property
     def workspace_folder(self) -> str | None:

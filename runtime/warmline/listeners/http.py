@@ -26,7 +26,7 @@ from warmline.config.listening import address, is_loopback
 from warmline.config.settings import Http, Limits, Tls
 from warmline.listeners.accepting import HTTP_SHARE, Acceptor, too_many_clients
 from warmline.listeners.dashboard import route as dashboard
-from warmline.listeners.dashboard.tokens import DashboardTokens
+from warmline.listeners.dashboard.tokens import PAGE, DashboardTokens
 from warmline.listeners.gateway.http import McpEndpoint
 from warmline.listeners.gateway.server import Gateway
 from warmline.listeners.http_rpc import RpcEndpoint, error_response
@@ -178,7 +178,7 @@ class HttpListener:
         if scheme.lower() != "bearer":
             raise Denied("Send `Authorization: Bearer TOKEN`, with one of http.tokens or state_dir/token.")
         if path == "/rpc" and self._dashboard_tokens.is_valid(token, time.time()):
-            return ADMIN
+            return PAGE
         return await self._authenticator.identify(token.strip())
 
 

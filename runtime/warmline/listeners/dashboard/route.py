@@ -13,7 +13,13 @@ from warmline.base.errors import Denied, InvalidRequest, NotFound
 from warmline.listeners.dashboard.tokens import DashboardTokens
 from warmline.listeners.http_rpc import error_response
 
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".mjs": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 _HEADERS = {
     # With Trusted Types and no policy, the browser itself refuses to turn a string into markup.
     "Content-Security-Policy": (
@@ -63,4 +69,5 @@ def _sign_in(request: web.BaseRequest, tokens: DashboardTokens, auth: str) -> we
 def _files() -> dict[str, bytes]:
     """Read together, so that an upgrade under a running daemon cannot mix two versions."""
     folder = Path(__file__).with_name("static")
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.suffix in _TYPES}
+    paths = [path for path in folder.rglob("*") if path.suffix in _TYPES]
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}

@@ -5,12 +5,37 @@ from __future__ import annotations
 import hashlib
 import secrets
 
+from warmline.base.caller import Caller
 from warmline.base.errors import Denied
 
 CODE_TTL = 120
 TOKEN_TTL = 12 * 3600
 MAX_KEPT = 64
 """Of codes, and of tokens. One more ends the oldest."""
+
+PAGE_METHODS = frozenset(
+    {
+        # The frame
+        "hello",
+        "namespaces.list",
+        "status",
+        # Servers and tools
+        "tools.list",
+        "tools.usage",
+        # Runs
+        "runs.get",
+        "runs.list",
+        # Sessions and memory
+        "context.get",
+        "memory.list",
+        "memory.recall",
+        "sessions.history",
+        "sessions.list",
+        "state.list",
+    }
+)
+"""What the page's scripts call, and so all that its token may."""
+PAGE = Caller(on_socket=False, name="dashboard", methods=PAGE_METHODS)
 
 
 class DashboardTokens:

@@ -1,135 +1,175 @@
-// The frame: which page is shown, signing in, and refreshing.
-//
-// A page is a function of its context that gives `{load, draw}`. `load` asks the daemon, again and again;
-// `draw` gives elements for what was last loaded.
+// The frame: which view is shown, and whether it can be trusted. visit.js says how to write a view.
 
-import { h, show } from "./dom.js";
+import { address, readAddress } from "./address.js";
+import { now } from "./clock.js";
+import { closeDialogs } from "./confirm.js";
+import { Daemon } from "./daemon.js";
+import { h, render } from "./dom.js";
+import { isSupported } from "./json.js";
 import { memory } from "./memory.js";
 import { empty } from "./parts.js";
 import * as rpc from "./rpc.js";
 import { runs } from "./runs.js";
 import { servers } from "./servers.js";
 import { sessions } from "./sessions.js";
+import { askOtherTabs, listenToOtherTabs, signInForm, tellOtherTabs } from "./sign-in.js";
 import { tools } from "./tools.js";
+import { Visit } from "./visit.js";
 
-const PAGES = { servers, tools, runs, sessions, memory };
-const INTERVAL = 1000;
-const NAMESPACES_LIFE = 15_000;
-const [main, bar, alert] = ["main", "#bar", "#alert"].map((selector) => document.querySelector(selector));
+const VIEWS = { servers, tools, runs, sessions, memory };
+const HOME = "servers";
+const root = document.querySelector("#app");
 
-let visit;
-let known = { namespaces: [], at: 0 };
+/** Null while signed out. */
+let daemon = null;
+let visit = null;
+/** `{reason}` while the sign-in form is shown. */
+let signingIn = null;
 
-const capital = (word) => word[0].toUpperCase() + word.slice(1);
-
-function address(page, query) {
-  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
-  return `#/${page}${given.size ? "?" : ""}${given}`;
+function place() {
+  const { view, query } = readAddress(location.hash);
+  return { name: Object.hasOwn(VIEWS, view) ? view : HOME, query };
 }
 
-async function navigate() {
-  const [, path, search] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);
-  const { code, ...query } = Object.fromEntries(new URLSearchParams(search));
-  const name = Object.hasOwn(PAGES, path) ? path : "servers";
-  const here = (visit = { name, query, turn: 0, loaded: false });
-  document.title = `${capital(name)} · Warmline`;
-  here.page = PAGES[name]({
-    query,
-    ask: (method, params) => rpc.call(query.namespace, method, params),
-    link: (page, more) => address(page, { ...more, namespace: query.namespace }),
-    redraw: () => show(main, here.page.draw()),
-    reload: () => refresh(here),
-  });
+function navigate() {
+  closeDialogs();
+  const { name, query } = place();
+  const { code, ...rest } = query;
+  if (code) {
+    history.replaceState(null, "", address(name, rest));
+    enter(code);
+  } else {
+    update();
+  }
+}
+
+async function enter(code) {
+  leave();
   try {
-    if (code) {
-      history.replaceState(null, "", address(name, query));
-      await rpc.redeem(code);
-    }
-    if (await rpc.needsToken()) return signIn();
+    if (code) await rpc.redeem(code);
+    if (await rpc.needsToken()) return askToSignIn();
   } catch (error) {
-    if (!rpc.hasToken()) return signIn(error.message);
+    if (!rpc.token()) return askToSignIn(error.message);
   }
-  await refresh(here);
+  leave();
+  if (code) tellOtherTabs();
+  daemon = new Daemon(update);
+  daemon.watch();
+  draw();
 }
 
-async function refresh(here) {
-  const [turn, began] = [++here.turn, performance.now()];
-  const current = () => here === visit && turn === here.turn;
-  const failure = document.hidden && here.loaded ? null : await load(here).catch((error) => error);
-  if (!current()) return;
-  if (failure?.kind === "signed_out") {
+function leave() {
+  daemon?.stop();
+  visit?.end();
+  daemon = null;
+  visit = null;
+  signingIn = null;
+}
+
+function askToSignIn(reason) {
+  leave();
+  closeDialogs();
+  signingIn = { reason };
+  draw();
+}
+
+/** Bring the visit in line with the address and the daemon, and draw. */
+function update() {
+  if (daemon?.failure?.kind === "signed_out") {
     rpc.dropToken();
-    return signIn("That token is not valid, or this sign-in has ended.");
+    return askToSignIn("That token is not valid, or this sign-in has ended.");
   }
-  here.loaded ||= !failure;
-  show(alert, failure?.message);
-  show(bar, frame(here, failure));
-  show(
-    main,
-    here.loaded
-      ? here.page.draw()
-      : empty("This page could not be loaded", "It will appear once the daemon answers."),
-  );
-  // A page that is slow to make is asked for less often, so that watching never weighs on the daemon.
-  const pause = Math.min(Math.max(INTERVAL, 10 * (performance.now() - began)), 30 * INTERVAL);
-  setTimeout(() => current() && refresh(here), failure ? 3 * INTERVAL : pause);
-}
-
-async function load(here) {
-  if (Date.now() - known.at > NAMESPACES_LIFE) {
-    const [hello, listed] = await Promise.all([rpc.call(null, "hello"), rpc.call(null, "namespaces.list")]);
-    known = { own: hello.namespace, namespaces: listed.namespaces, at: Date.now() };
+  if (daemon?.status) {
+    const { name, query } = place();
+    if (visit?.name === name && visit.namespace === query.namespace) {
+      visit.move(query);
+    } else {
+      visit?.end();
+      visit = new Visit(name, VIEWS[name], query, daemon, draw);
+      visit.reload();
+    }
   }
-  await here.page.load();
+  draw();
 }
 
-function frame({ name, query: { namespace } }, failure) {
-  const chosen = namespace ?? known.own ?? "default";
-  const tab = (page) =>
-    h("a", { href: address(page, { namespace }), "aria-current": page === name && "page" }, capital(page));
-  const option = (value) => h("option", { value, selected: value === chosen }, value);
-  const onchange = (event) => location.assign(address(name, { namespace: event.target.value }));
-  const picker = h(
-    "select",
-    { onchange, "aria-label": "Namespace" },
-    [...new Set([...known.namespaces, chosen])].map(option),
-  );
-  const offline = failure?.kind === "unavailable";
-  return [
-    h("nav", { "aria-label": "Pages" }, Object.keys(PAGES).map(tab)),
-    h("label", "Namespace", picker),
-    h("span.badge", { class: offline ? "bad" : "good" }, offline ? "offline" : "live"),
-  ];
-}
-
-function signIn(reason) {
-  const onsubmit = (event) => {
-    event.preventDefault();
-    rpc.keepToken(event.target.elements.token.value.trim());
-    navigate();
-  };
-  const token = {
-    name: "token",
-    type: "password",
-    required: true,
-    autocomplete: "off",
-    placeholder: "Token",
-    "aria-label": "Token",
-  };
-  known = { namespaces: [], at: 0 };
-  show(alert, reason);
-  show(bar);
-  show(
-    main,
+function draw() {
+  const { name, query } = place();
+  document.title = `${VIEWS[name].title} · Warmline`;
+  const stale = Boolean(visit?.loaded && (daemon.failure || visit.failure));
+  const main = { key: address(name, { namespace: query.namespace }), tabindex: -1, class: stale && "stale" };
+  const page = [
+    h("button.skip", { onclick: () => root.querySelector("main").focus() }, "Skip to the content"),
     h(
-      "form.card.sign-in",
-      { onsubmit },
-      h("h1", "Sign in"),
-      h("p", "Run ", h("code", "warmline ui"), " on the daemon's machine, or give one of its tokens."),
-      h("div.search", h("input", token), h("button.primary", "Sign in")),
+      "header",
+      h("span.brand", h("img", { src: "dashboard/icon.svg", alt: "", width: 22, height: 22 }), "Warmline"),
+      daemon && [tabs(name, query.namespace), picker(name, query.namespace), liveness()],
     ),
+    h("div", { id: "alert", role: "alert" }, warning()),
+    h("main", { ...main, "aria-busy": visit?.behind && "true" }, content()),
+  ];
+  render(page, root);
+}
+
+function content() {
+  if (signingIn) return signInForm(enter);
+  if (visit?.loaded) {
+    try {
+      return visit.draw();
+    } catch (error) {
+      // Otherwise the last picture would stay, under a header that says "live".
+      reportError(error);
+      return empty("This page could not be drawn", error.message);
+    }
+  }
+  if (daemon?.failure || visit?.failure) return empty("This page could not be loaded", "Trying again.");
+  return h("p.loading", "Loading…");
+}
+
+function warning() {
+  if (signingIn) return signingIn.reason;
+  const failure = daemon?.failure ?? visit?.failure;
+  if (!failure) return null;
+  const parts = [failure.message];
+  if (visit?.loaded)
+    parts.push(`This is how things stood at ${new Date(now() * 1000).toLocaleTimeString()}.`);
+  if (failure.kind === "no_answer") parts.push("If it was restarted, run `warmline ui`.");
+  return parts.join(" ");
+}
+
+function liveness() {
+  const mark = (tone, word) => h("span.badge.liveness", { class: tone }, word);
+  if (daemon.failure) return mark("bad", "offline");
+  if (visit?.failure) return mark("bad", "stale");
+  if (!visit?.loaded || visit.behind || visit.slow) return mark("quiet", "loading");
+  return mark("good", "live");
+}
+
+function tabs(current, namespace) {
+  const tab = ([name, view]) =>
+    h("a", { href: address(name, { namespace }), "aria-current": name === current && "page" }, view.title);
+  return h("nav", { "aria-label": "Pages" }, Object.entries(VIEWS).map(tab));
+}
+
+function picker(name, namespace) {
+  const chosen = namespace ?? daemon.namespace ?? "";
+  const options = [...new Set([...daemon.namespaces, chosen])];
+  const onchange = (event) => location.assign(address(name, { namespace: event.target.value }));
+  return h(
+    "select",
+    { value: chosen, onchange, "aria-label": "Namespace", title: "Namespace" },
+    options.map((value) => h("option", { key: value, value }, value)),
   );
 }
 
-addEventListener("hashchange", navigate);
-navigate();
+function start() {
+  addEventListener("hashchange", navigate);
+  document.addEventListener("visibilitychange", () => visit?.reload());
+  listenToOtherTabs(enter);
+  if (place().query.code) return navigate();
+  if (!rpc.token()) askOtherTabs();
+  draw();
+  enter();
+}
+
+if (isSupported) start();
+else render(empty("This browser is too old", "It would show large numbers with wrong digits."), root);

@@ -1,10 +1,13 @@
 // Numbers, times and values as people read them.
 
+import { now } from "./clock.js";
+import { stringify } from "./json.js";
+
 export const number = (n) => n.toLocaleString("en");
 export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const percent = (part, whole) => (whole ? `${Math.round((100 * part) / whole)}%` : "–");
 export const clip = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
-export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+export const asText = (value) => (typeof value === "string" ? value : stringify(value, 2));
 export const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
 
 const short = (n) => String(n < 100 ? Number(n.toPrecision(2 + (n >= 10))) : Math.round(n));
@@ -17,7 +20,7 @@ export function duration(seconds) {
 }
 
 export function ago(at) {
-  const seconds = Date.now() / 1000 - at;
+  const seconds = now() - at;
   if (seconds < -60 || seconds > 30 * 86400) return new Date(at * 1000).toLocaleDateString();
   return seconds < 60 ? "just now" : seconds < 120 ? "1 min ago" : `${duration(seconds)} ago`;
 }
@@ -32,4 +35,4 @@ export const isOpen = ({ status }) => status === "running" || status === "waitin
 
 /** How long a run or step took, or has taken so far. */
 export const elapsed = ({ started, ended, status }) =>
-  started == null ? 0 : (ended ?? (isOpen({ status }) ? Date.now() / 1000 : started)) - started;
+  started == null ? 0 : (ended ?? (isOpen({ status }) ? now() : started)) - started;

@@ -1,6 +1,6 @@
 // Steps in columns by depth. A crowded column folds, and a deep plan is paged.
 
-import { h, svg } from "./dom.js";
+import { h } from "./dom.js";
 import { clip, count, duration, elapsed, number } from "./format.js";
 import { card, pager, tone } from "./parts.js";
 import { urgency } from "./steps.js";
@@ -26,7 +26,7 @@ export function graph(steps, view, change) {
       h("span.key.critical", "critical path"),
       pager("Levels", view.column, COLUMNS, all.length, (column) => change({ column })),
     ],
-    h("div.scroll.canvas", svg("svg", size, edges(columns.flat(), places), nodes)),
+    h("div.scroll.canvas", h("svg", size, edges(columns.flat(), places), nodes)),
   );
 }
 
@@ -65,7 +65,7 @@ function edges(steps, places) {
   }
   const criticalLast = [...curves].sort((a, b) => a[1].critical - b[1].critical);
   return criticalLast.map(([d, { critical, far }]) =>
-    svg(far ? "path.edge.far" : "path.edge", { d, class: critical && "critical" }),
+    h(far ? "path.edge.far" : "path.edge", { d, class: critical && "critical" }),
   );
 }
 
@@ -81,7 +81,7 @@ function node({ step, x, y }, view, change) {
     "aria-label": label,
     "aria-pressed": String(view.step === step.id),
   };
-  return svg(
+  return h(
     "g.node",
     {
       ...button,
@@ -90,18 +90,18 @@ function node({ step, x, y }, view, change) {
       onclick,
       onkeydown,
     },
-    svg("title", `${step.id}: ${step.tool}`),
-    svg("rect", { width: WIDTH, height: HEIGHT, rx: 8 }),
-    svg("circle", { cx: 15, cy: 17, r: 4 }),
-    svg("text.name", { x: 26, y: 21 }, clip(step.id, 17)),
-    svg("text", { x: 26, y: 37 }, step.items ? `${count(step.items.length, "item")} · ${outcome}` : outcome),
+    h("title", `${step.id}: ${step.tool}`),
+    h("rect", { width: WIDTH, height: HEIGHT, rx: 8 }),
+    h("circle", { cx: 15, cy: 17, r: 4 }),
+    h("text.name", { x: 26, y: 21 }, clip(step.id, 17)),
+    h("text", { x: 26, y: 37 }, step.items ? `${count(step.items.length, "item")} · ${outcome}` : outcome),
   );
 }
 
 const fold = ({ folded, x, y }) =>
-  svg(
+  h(
     "g.node.fold",
     { transform: `translate(${x} ${y})` },
-    svg("rect", { width: WIDTH, height: HEIGHT, rx: 8 }),
-    svg("text", { x: 26, y: 28 }, `${number(folded.length)} more steps`),
+    h("rect", { width: WIDTH, height: HEIGHT, rx: 8 }),
+    h("text", { x: 26, y: 28 }, `${number(folded.length)} more steps`),
   );

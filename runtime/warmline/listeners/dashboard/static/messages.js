@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { asText } from "./format.js";
+import { stringify } from "./json.js";
 import { prose } from "./parts.js";
 
 export function message({ role, content, tool_calls: calls }) {
@@ -16,7 +17,7 @@ function texts(block) {
   if (typeof block.text === "string") return [block.text];
   if ("json" in block) return [asText(block.json)];
   const call = block.function ?? block.toolUse ?? (block.type === "tool_use" && block);
-  if (call) return [`→ ${call.name} ${call.arguments ?? JSON.stringify(call.input)}`];
+  if (call) return [`→ ${call.name} ${call.arguments ?? stringify(call.input)}`];
   const result = block.toolResult ?? (block.type === "tool_result" && block);
   return result ? texts(result.content) : [`(${block.type ?? Object.keys(block)[0]})`];
 }

@@ -1,4 +1,4 @@
-// The pieces that pages are made of.
+// The pieces that views are made of. Each is a function that returns elements; style.css has their looks.
 
 import { h } from "./dom.js";
 import { clip, count, number } from "./format.js";
@@ -10,7 +10,6 @@ const TONES = {
   bad: ["failed", "down"],
 };
 const BRIEF = 600;
-const LONGEST = 100_000;
 
 export const tone = (word) => Object.keys(TONES).find((key) => TONES[key].includes(word)) ?? "quiet";
 export const badge = (word) => h("span.badge", { class: tone(word) }, word.replaceAll("_", " "));
@@ -25,57 +24,78 @@ export const card = (title, aside, ...body) =>
 export const meter = (part, whole) =>
   h("span.meter", h("i", { style: `width: ${whole ? (100 * part) / whole : 0}%` }));
 
-/** A column whose title starts with ">" is set to the right. */
+/** A labelled input, for a form. */
+export const field = (label, input, hint) => h("label.field", h("b", label), input, hint && h("small", hint));
+
+/** A search box for the address's `q`. `filters` are more inputs, each named as its parameter. */
+export function searchForm(page, label, placeholder, ...filters) {
+  function onsubmit(event) {
+    event.preventDefault();
+    const given = [...new FormData(event.target)].map(([name, value]) => [name, value.trim()]);
+    page.go({ ...Object.fromEntries(given), pages: null });
+    page.reload();
+  }
+  const box = { name: "q", type: "search", placeholder, "aria-label": label, ...following(page.query.q) };
+  return h(
+    "form.search",
+    { role: "search", onsubmit },
+    h("input", box),
+    filters,
+    h("button.primary", "Search"),
+  );
+}
+
+/** Attributes for an input that shows a parameter of the address. It follows Back, and a redraw leaves typing alone. */
+export function following(value = "") {
+  function ref(input) {
+    if (!input || input.dataset.shown === value) return;
+    input.dataset.shown = value;
+    input.value = value;
+  }
+  return { ref };
+}
+
+/** A column whose title starts with ">" is set to the right. A row is its cells, or `{key, cells}`. */
 export function table(titles, rows) {
-  const side = (at) => ({ class: titles[at].startsWith(">") && "right" });
-  const head = h(
-    "tr",
-    titles.map((title, at) => h("th", side(at), title.replace(">", ""))),
-  );
-  const body = rows.map((cells) =>
-    h(
-      "tr",
-      cells.map((cell, at) => h("td", side(at), cell)),
-    ),
-  );
-  return h("div.scroll", h("table", h("thead", head), h("tbody", body)));
+  const names = titles.map((title) => title.replace(">", ""));
+  const column = (at) => ({ class: titles[at].startsWith(">") && "right", "data-title": names[at] });
+  const head = names.map((name, at) => h("th", column(at), name));
+  const line = (row) => {
+    const cells = (row.cells ?? row).map((cell, at) => h("td", column(at), cell));
+    return h("tr", { key: row.key }, cells);
+  };
+  return h("div.scroll", h("table", h("thead", h("tr", head)), h("tbody", rows.map(line))));
 }
 
 /** Text of any length. A long one opens on request. */
 export function prose(text) {
   if (text.length <= BRIEF) return h("pre", text);
-  const summary = h(
-    "summary",
-    h("pre", clip(text, BRIEF)),
-    h(
-      "span",
-      text.length > LONGEST ? `the first ${number(LONGEST)} characters` : count(text.length, "character"),
-    ),
-  );
-  return h("details", summary, h("pre", clip(text, LONGEST)));
+  const summary = h("summary", h("pre", clip(text, BRIEF)), h("span", count(text.length, "character")));
+  return h("details", summary, h("pre", text));
 }
 
 /** Controls for a window of `size` things from `start`. Nothing, if all fit. */
 export function pager(noun, start, size, total, go) {
-  if (total <= size) return null;
+  if (total <= size && start === 0) return null;
   const end = Math.min(start + size, total);
+  // A button that is `disabled` would lose the focus.
+  const button = (label, possible, to) =>
+    h("button", { "aria-disabled": !possible && "true", onclick: () => possible && go(to) }, label);
   return h(
     "span.pager",
-    `${noun} ${number(start + 1)}–${number(end)} of ${number(total)}`,
-    h("button", { disabled: start === 0, onclick: () => go(Math.max(start - size, 0)) }, "Previous"),
-    h("button", { disabled: end === total, onclick: () => go(end) }, "Next"),
+    `${noun} ${number(Math.min(start + 1, end))}–${number(end)} of ${number(total)}`,
+    button("Previous", start > 0, Math.max(Math.min(start, total) - size, 0)),
+    button("Next", end < total, end),
   );
 }
 
-/** A list of links beside the chosen one's detail. Each entry is `{href, current, title, note, mark}`. */
-export function browser(label, entries, more, detail) {
-  const link = ({ href, current, title, note, mark }) =>
-    h("a", { href, "aria-current": current && "true" }, h("b", title), h("small", note), mark);
-  const list = h(
-    "nav.card.list",
-    { "aria-label": label },
-    entries.map(link),
-    more && h("button", { onclick: more }, "Show older"),
-  );
+/**
+ * A list of links beside the chosen one's detail. Each entry is `{href, current, title, note, mark}`,
+ * with a `key` if titles can repeat. `end` is the list's `listEnd`.
+ */
+export function browser(label, entries, end, detail) {
+  const link = ({ href, current, title, note, mark, key = title }) =>
+    h("a", { key, href, "aria-current": current && "true" }, h("b", title), h("small", note), mark);
+  const list = h("nav.card.list", { "aria-label": label }, entries.map(link), end);
   return h("div.browser", list, h("div.stack", detail));
 }

@@ -1,43 +1,56 @@
-// Talking to the daemon. The token lives in this tab's storage: no cookie, so no other site can use it.
+// Talking to the daemon. Views use `page.ask` and `confirm`, not this module.
+// The token lives in this tab's storage: no cookie, so no other site can use it.
+
+import { parse, stringify } from "./json.js";
 
 const KEY = "warmline.token";
 
+/** `kind` is the daemon's, or `signed_out`, or `no_answer`. */
 export class Refusal extends Error {
-  constructor({ message, data }, status) {
+  constructor(message, kind, data = {}) {
     super(message);
-    this.kind = status === 401 ? "signed_out" : data?.kind;
+    this.kind = kind;
+    this.data = data;
   }
 }
 
-export const keepToken = (token) => sessionStorage.setItem(KEY, token);
+export const token = () => sessionStorage.getItem(KEY);
+export const keepToken = (secret) => sessionStorage.setItem(KEY, secret);
 export const dropToken = () => sessionStorage.removeItem(KEY);
-export const hasToken = () => sessionStorage.getItem(KEY) !== null;
-export const needsToken = async () => !hasToken() && (await send("dashboard/sign-in")).auth !== "none";
 
-export async function redeem(code) {
-  const headers = { Authorization: bytes(`Bearer ${code}`) };
-  keepToken((await send("dashboard/sign-in", { method: "POST", headers })).token);
+export async function needsToken(signal) {
+  if (token()) return false;
+  const { auth } = await send("dashboard/sign-in", { signal });
+  return auth !== "none";
 }
 
-export async function call(namespace, method, params = {}) {
+/** Trade the code of `warmline ui` for a token, and keep that. */
+export async function redeem(code) {
+  const headers = { Authorization: bytes(`Bearer ${code}`) };
+  const reply = await send("dashboard/sign-in", { method: "POST", headers });
+  keepToken(reply.token);
+}
+
+export async function call(namespace, method, params = {}, signal = undefined) {
   const headers = { "Content-Type": "application/json" };
-  if (hasToken()) headers.Authorization = bytes(`Bearer ${sessionStorage.getItem(KEY)}`);
+  if (token()) headers.Authorization = bytes(`Bearer ${token()}`);
   if (namespace) headers["Warmline-Namespace"] = bytes(namespace);
-  const body = JSON.stringify({ jsonrpc: "2.0", id: 1, method, params });
-  return (await send("rpc", { method: "POST", headers, body })).result;
+  const body = stringify({ jsonrpc: "2.0", id: 1, method, params });
+  const reply = await send("rpc", { method: "POST", headers, body, signal });
+  return reply.result;
 }
 
 async function send(path, options) {
   let response, reply;
   try {
-    response = await fetch(path, { ...options, signal: AbortSignal.timeout(60_000) });
-    reply = await response.json();
+    response = await fetch(path, options);
+    reply = parse(await response.text());
   } catch {
-    const message = "The daemon does not answer. Trying again. If it was restarted, run `warmline ui`.";
-    throw new Refusal({ message, data: { kind: "unavailable" } });
+    throw new Refusal("The daemon does not answer.", "no_answer");
   }
-  if (reply.error) throw new Refusal(reply.error, response.status);
-  return reply;
+  if (!reply.error) return reply;
+  const { message, data } = reply.error;
+  throw new Refusal(message, response.status === 401 ? "signed_out" : data?.kind, data);
 }
 
 // A header holds bytes, which the daemon reads as UTF-8.

@@ -3,49 +3,56 @@
 import { h } from "./dom.js";
 import { ago, asText, count, duration, elapsed, isOpen } from "./format.js";
 import { graph } from "./graph.js";
+import { listEnd, loadList } from "./lists.js";
 import { badge, browser, card, empty, heading, problem, prose } from "./parts.js";
 import { stepsOf } from "./steps.js";
 import { timeline } from "./timeline.js";
 
-const [PAGE, MOST] = [50, 1000];
-let limit = PAGE;
+export const runs = { title: "Runs", local: ["step", "column", "row", "urgent"], load, draw };
 
-export function runs({ ask, query, link, redraw, reload }) {
-  let listed,
-    report,
-    steps,
-    failure,
-    id = query.run;
-  const view = { step: null, column: 0, row: 0, urgent: false };
-  const change = (changes) => (Object.assign(view, changes), redraw());
-
-  async function load() {
-    listed = await ask("runs.list", { limit });
-    id ??= listed.runs[0]?.run;
-    const summary = listed.runs.find((run) => run.run === id);
-    // A report can be megabytes, and one that has ended changes only if its summary does.
-    const settled = report
-      ? !isOpen(report) && (!summary || summary.ended === report.ended)
-      : failure && !summary;
-    if (id === undefined || settled) return;
-    try {
-      report = await ask("runs.get", { run: id, graph: true });
-      steps = stepsOf(report);
-    } catch (error) {
-      if (!["not_found", "denied"].includes(error.kind)) throw error;
-      [report, failure] = [null, error];
-    }
+async function load(page, previous) {
+  const list = await loadList(page, "runs.list", "runs");
+  const id = page.query.run ?? previous?.id ?? list.items[0]?.run;
+  if (id === undefined) return { list };
+  const summary = list.items.find((run) => run.run === id);
+  const known = previous?.id === id && previous.report;
+  // A report can be megabytes, and one that has ended changes only if its summary does.
+  if (known && !isOpen(known) && summary?.ended === known.ended) return { ...previous, list };
+  try {
+    const report = await page.ask("runs.get", { run: id, graph: true });
+    return { list, id, report, steps: stepsOf(report) };
+  } catch (failure) {
+    if (!["not_found", "denied"].includes(failure.kind)) throw failure;
+    return { list, id, failure };
   }
+}
 
+function draw(page, { list, id, report, steps, failure }) {
+  if (id === undefined)
+    return [
+      heading("Runs"),
+      empty("No runs in this namespace", "Start one with ", h("code", "warmline run PLAN"), "."),
+    ];
   const entry = (run) => ({
-    href: link("runs", { run: run.run }),
+    href: page.link("runs", { run: run.run, pages: page.query.pages }),
     current: run.run === id,
     title: run.run,
     note: `${ago(run.started)} · ${duration(elapsed(run))}`,
     mark: badge(run.status),
   });
+  const shown = report ? detail(page, report, steps) : empty("No such run", failure.message);
+  return browser("Runs", list.items.map(entry), listEnd(page, list, "run"), shown);
+}
 
-  const detail = () => [
+function detail(page, report, steps) {
+  const view = {
+    step: page.query.step,
+    column: page.number("column"),
+    row: page.number("row"),
+    urgent: "urgent" in page.query,
+  };
+  const change = (changes) => page.go({ run: report.run, ...changes });
+  return [
     heading(
       report.run,
       badge(report.status),
@@ -61,23 +68,6 @@ export function runs({ ask, query, link, redraw, reload }) {
         stepCard(steps.get(view.step), () => change({ step: null })),
       ),
   ];
-
-  function draw() {
-    if (id === undefined)
-      return [
-        heading("Runs"),
-        empty("No runs in this namespace", "Start one with ", h("code", "warmline run PLAN"), "."),
-      ];
-    const more = "next" in listed && limit < MOST && (() => ((limit += PAGE), reload()));
-    return browser(
-      "Runs",
-      listed.runs.map(entry),
-      more,
-      report ? detail() : empty("No such run", failure?.message),
-    );
-  }
-
-  return { load, draw };
 }
 
 function stepCard(step, close) {

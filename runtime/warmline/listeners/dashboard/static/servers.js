@@ -4,20 +4,18 @@ import { h } from "./dom.js";
 import { count, duration, number, percent, size, sum } from "./format.js";
 import { badge, card, empty, heading, problem, table, tile } from "./parts.js";
 
-export function servers({ ask }) {
-  let status;
-  return {
-    load: async () => void (status = await ask("status")),
-    draw: () => [
-      heading(
-        "Servers",
-        h("span.muted", `Warmline ${status.version} · pid ${status.pid} · ${status.durability.store}`),
-      ),
-      status.config && tiles(status),
-      card("Pools", status.config, pools(status)),
-    ],
-  };
-}
+export const servers = {
+  title: "Servers",
+  load: (page) => page.ask("status"),
+  draw: (page, status) => [
+    heading(
+      "Servers",
+      h("span.muted", `Warmline ${status.version} · pid ${status.pid} · ${status.durability.store}`),
+    ),
+    status.config && tiles(status),
+    card("Pools", status.config, pools(status)),
+  ],
+};
 
 function tiles({ servers, memo, uptime }) {
   const all = Object.values(servers);

@@ -2,94 +2,79 @@
 
 import { h } from "./dom.js";
 import { ago, asText, clip, count, number } from "./format.js";
+import { listEnd, loadList } from "./lists.js";
 import { message } from "./messages.js";
 import { badge, browser, card, empty, heading, pager, table } from "./parts.js";
 
 const TIERS = ["prompt", "state", "memory", "tools"];
-const [PAGE, MOST, MESSAGES, ROWS] = [50, 1000, 40, 100];
+const MESSAGES = 40;
+const ROWS = 100;
 const ASSEMBLY_LIFE = 10_000;
-let limit = PAGE;
 
-export function sessions({ ask, query, link, redraw, reload }) {
-  let listed,
-    summary,
-    seen,
-    stored,
-    state,
-    absence,
-    version,
-    askedAt = 0,
-    name = query.session;
-  // Until they are paged, both sides follow the end of the conversation.
-  const from = { seen: null, stored: null };
-  const start = (side, total) => from[side] ?? Math.max(total - MESSAGES, 0);
+export const sessions = { title: "Sessions", local: ["seen"], load, draw };
 
-  async function load() {
-    listed = await ask("sessions.list", { limit });
-    const session = (name ??= listed.sessions[0]?.session);
-    if (session === undefined) return;
-    summary = listed.sessions.find((each) => each.session === session);
-    const wanted = `${summary?.updated} ${from.stored}`;
-    // Assembling leaves no mark in the list, so an unchanged session is still read now and then.
-    if (wanted === version && Date.now() - askedAt < ASSEMBLY_LIFE) return;
-    const offset = start("stored", summary?.length ?? 0);
-    const absent = (fallback) => (error) => {
-      if (error.kind !== "not_found") throw error;
-      absence = error.message;
-      return fallback;
-    };
-    [seen, stored, state] = await Promise.all([
-      ask("context.get", { session }).catch(absent(null)),
-      ask("sessions.history", { session, offset, limit: MESSAGES }).then((page) => ({ ...page, offset })),
-      ask("state.list", { session }).catch(absent({ entries: [] })),
-    ]);
-    [version, askedAt] = [wanted, Date.now()];
-  }
+// Until they are paged, both sides follow the end of the conversation.
+const start = (page, side, total) => (side in page.query ? page.number(side) : Math.max(total - MESSAGES, 0));
 
-  function seenCard() {
-    if (!seen) return card("What the model saw", null, empty("Nothing to show", absence));
-    const all = [...(seen.system ? [{ role: "system", content: seen.system }] : []), ...seen.messages];
-    const at = start("seen", all.length);
-    const pages = pager("", at, MESSAGES, all.length, (to) => ((from.seen = to), redraw()));
-    return card("What the model saw", pages ?? ago(seen.at), all.slice(at, at + MESSAGES).map(message));
-  }
+async function load(page, previous) {
+  const list = await loadList(page, "sessions.list", "sessions");
+  const session = page.query.session ?? previous?.session ?? list.items[0]?.session;
+  if (session === undefined) return { list };
+  const summary = list.items.find((each) => each.session === session);
+  const offset = start(page, "stored", summary?.length ?? 0);
+  const version = `${session} ${summary?.updated} ${offset}`;
+  // Assembling leaves no mark in the list, so an unchanged session is still read now and then.
+  if (previous?.version === version && performance.now() - previous.at < ASSEMBLY_LIFE)
+    return { ...previous, list };
+  let absence;
+  const absent = (fallback) => (error) => {
+    if (error.kind !== "not_found") throw error;
+    absence = error.message;
+    return fallback;
+  };
+  const [seen, stored, state] = await Promise.all([
+    page.ask("context.get", { session }).catch(absent(null)),
+    page.ask("sessions.history", { session, offset, limit: MESSAGES }),
+    page.ask("state.list", { session }).catch(absent({ entries: [] })),
+  ]);
+  return { list, session, summary, offset, seen, stored, state, absence, version, at: performance.now() };
+}
 
-  function storedCard() {
-    const total = summary?.length ?? stored.offset + stored.messages.length + ("next" in stored);
-    const pages = pager("", stored.offset, MESSAGES, total, (to) => ((from.stored = to), reload()));
-    return card("What is stored", pages ?? count(total, "message"), stored.messages.map(message));
-  }
-
+function draw(page, data) {
+  const { list, session, summary, seen, state } = data;
+  if (session === undefined)
+    return [
+      heading("Sessions"),
+      empty("No sessions in this namespace", "One begins with its first ", h("code", "sessions.append"), "."),
+    ];
   const entry = (each) => ({
-    href: link("sessions", { session: each.session }),
-    current: each.session === name,
+    href: page.link("sessions", { session: each.session, pages: page.query.pages }),
+    current: each.session === session,
     title: each.session,
     note: `${count(each.length, "message")} · ${ago(each.updated)}`,
     mark: each.pending > 0 && badge(`${each.pending} unanswered`),
   });
+  return browser("Sessions", list.items.map(entry), listEnd(page, list, "session"), [
+    heading(session, summary && h("span.muted", `${count(summary.tokens, "token")} stored`)),
+    seen && tiers(seen),
+    h("div.pair", seenCard(page, data), storedCard(page, data)),
+    seen && omissions(seen.manifest),
+    state.entries.length > 0 && stateCard(state.entries),
+  ]);
+}
 
-  function draw() {
-    if (name === undefined)
-      return [
-        heading("Sessions"),
-        empty(
-          "No sessions in this namespace",
-          "One begins with its first ",
-          h("code", "sessions.append"),
-          ".",
-        ),
-      ];
-    const more = "next" in listed && limit < MOST && (() => ((limit += PAGE), reload()));
-    return browser("Sessions", listed.sessions.map(entry), more, [
-      heading(name, summary && h("span.muted", `${count(summary.tokens, "token")} stored`)),
-      seen && tiers(seen),
-      h("div.pair", seenCard(), storedCard()),
-      seen && omissions(seen.manifest),
-      state.entries.length > 0 && stateCard(state.entries),
-    ]);
-  }
+function seenCard(page, { session, seen, absence }) {
+  if (!seen) return card("What the model saw", null, empty("Nothing to show", absence));
+  const all = [...(seen.system ? [{ role: "system", content: seen.system }] : []), ...seen.messages];
+  const at = start(page, "seen", all.length);
+  const pages = pager("", at, MESSAGES, all.length, (to) => page.go({ session, seen: to }));
+  return card("What the model saw", pages ?? ago(seen.at), all.slice(at, at + MESSAGES).map(message));
+}
 
-  return { load, draw };
+function storedCard(page, { session, summary, offset, stored }) {
+  const total = summary?.length ?? offset + stored.messages.length + ("next" in stored);
+  const pages = pager("", offset, MESSAGES, total, (to) => page.go({ session, stored: to }));
+  return card("What is stored", pages ?? count(total, "message"), stored.messages.map(message));
 }
 
 function tiers({ tokens }) {

@@ -2,59 +2,54 @@
 
 import { h } from "./dom.js";
 import { clip, count, duration, number, percent } from "./format.js";
+import { loadAll } from "./lists.js";
 import { badge, card, empty, heading, meter, pager, table } from "./parts.js";
 
 const PAGE = 100;
 const LIST_LIFE = 10_000;
 
-export function tools({ ask, redraw }) {
-  let listed = [],
-    listedAt = 0,
-    usage = new Map(),
-    admin,
-    filter = "",
-    start = 0;
+export const tools = { title: "Tools", local: ["q", "from"], load, draw };
 
-  async function load() {
-    admin ??= "config" in (await ask("status"));
-    if (Date.now() - listedAt > LIST_LIFE) [listed, listedAt] = [await everyTool(ask), Date.now()];
-    if (admin) usage = new Map((await ask("tools.usage")).tools.map((tool) => [tool.name, tool]));
+async function load(page, previous) {
+  let listing = previous?.listing;
+  if (!listing || performance.now() - listing.at > LIST_LIFE) {
+    listing = { tools: await loadAll(page, "tools.list", "tools"), at: performance.now() };
   }
-
-  function draw() {
-    const found = listed
-      .filter((tool) => `${tool.name} ${tool.effect} ${tool.description}`.toLowerCase().includes(filter))
-      .map((tool) => ({ calls: 0, hits: 0, errors: 0, ...tool, ...usage.get(tool.name) }))
-      .sort((a, b) => b.calls + b.hits - a.calls - a.hits);
-    const go = (to) => ((start = to), redraw());
-    const oninput = (event) => ((filter = event.target.value.toLowerCase()), go(0));
-    const titles = ["Tool", "Effect", ">Sent", ">Errors", ">Mean latency", ">Hit rate"];
-    return [
-      heading(
-        "Tools",
-        h("input", { type: "search", placeholder: "Filter", "aria-label": "Filter tools", oninput }),
-      ),
-      card(
-        count(found.length, "tool"),
-        pager("Tools", start, PAGE, found.length, go) ??
-          (admin ? "Counts cover every namespace" : "Counts are shown to admins"),
-        found.length
-          ? table(titles, found.slice(start, start + PAGE).map(row))
-          : empty("No tool matches", "Try fewer letters."),
-      ),
-    ];
-  }
-
-  return { load, draw };
+  const usage = page.admin ? (await page.ask("tools.usage")).tools : [];
+  return { listing, usage: new Map(usage.map((tool) => [tool.name, tool])) };
 }
 
-async function everyTool(ask) {
-  let [all, offset] = [[], 0];
-  while (offset !== undefined) {
-    const page = await ask("tools.list", { offset });
-    [all, offset] = [all.concat(page.tools), page.next];
-  }
-  return all;
+function draw(page, { listing, usage }) {
+  const filter = page.query.q ?? "";
+  const start = page.number("from");
+  const found = listing.tools
+    .filter((tool) =>
+      `${tool.name} ${tool.effect} ${tool.description}`.toLowerCase().includes(filter.toLowerCase()),
+    )
+    .map((tool) => ({ calls: 0, hits: 0, errors: 0, ...tool, ...usage.get(tool.name) }))
+    .sort((a, b) => b.calls + b.hits - a.calls - a.hits);
+  const oninput = (event) => page.go({ q: event.target.value, from: null }, { replace: true });
+  const titles = ["Tool", "Effect", ">Sent", ">Errors", ">Mean latency", ">Hit rate"];
+  return [
+    heading(
+      "Tools",
+      h("input", {
+        type: "search",
+        placeholder: "Filter",
+        "aria-label": "Filter tools",
+        defaultValue: filter,
+        oninput,
+      }),
+    ),
+    card(
+      count(found.length, "tool"),
+      pager("Tools", start, PAGE, found.length, (from) => page.go({ from })) ??
+        (page.admin ? "Counts cover every namespace" : "Counts are shown to admins"),
+      found.length
+        ? table(titles, found.slice(start, start + PAGE).map(row))
+        : empty("No tool matches", "Try fewer letters."),
+    ),
+  ];
 }
 
 function row({ name, description, effect, calls, hits, errors, seconds, advice }) {

@@ -2,59 +2,19 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.harness import missing, until
+from tests.dashboard.pages import MARKUP, address, go
+from tests.harness import until
 from tests.web import Bearer
 from warmline.base.errors import Denied
 from warmline.listeners.dashboard.tokens import CODE_TTL, TOKEN_TTL, DashboardTokens
 
 pytestmark = pytest.mark.slow
-
-MARKUP = "<img src=x onerror=document.title=1><b>bold</b>"
-
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or missing("chromium")
-    with sync_playwright() as playwright:
-        only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
-        launched = playwright.chromium.launch(executable_path=program, args=[only_loopback])
-        yield launched
-        launched.close()
-
-
-@pytest.fixture
-def complaints():
-    """What the console reported. A test that expects some must clear them."""
-    found = []
-    yield found
-    assert found == []
-
-
-@pytest.fixture
-def page(browser, complaints):
-    opened = browser.new_page()
-    opened.on("console", lambda message: complaints.append(message.text))
-    opened.on("pageerror", lambda error: complaints.append(str(error)))
-    yield opened
-    assert opened.context.cookies() == []
-    opened.close()
-
-
-def address(line, where="/?"):
-    return "{url}/#{where}code={code}".format(where=where, **line.ask("dashboard.open"))
-
-
-def go(page, name):
-    page.get_by_role("navigation", name="Pages").get_by_role("link", name=name).press("Enter")
 
 
 def echo(value=1, **more):
@@ -85,7 +45,7 @@ def test_ui_signs_a_browser_in_once_with_no_http_in_the_config(daemon, shop, pag
 
     token = page.evaluate("sessionStorage.getItem('warmline.token')")
     base, code = url.split("/#/?code=")
-    assert Bearer(base, token).kind("dashboard.open") == "denied"
+    assert Bearer(base, token).kind("reload") == "denied"
     assert not any(secret in json.dumps(served.log()) for secret in (token, code))
     page.evaluate("sessionStorage.clear()")
     page.goto(url)
