@@ -97,6 +97,8 @@ def perform(name, args):
         os._exit(1)
     if reads:
         wait(args)
+    if args.get("fail_after_gate"):
+        raise RuntimeError("told to fail")
     return value
 
 

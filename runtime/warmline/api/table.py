@@ -94,7 +94,8 @@ METHODS: dict[str, Method] = {
     "tools.usage": Method(
         Params,
         ToolHandlers.list_usage,
-        "{tools: [{name, server, own_name, calls, seconds, hits, errors, advice?: {ttl, repeats, saved}}]}",
+        "{tools: [{name, server, own_name, calls, retries, seconds, hits, errors, error_kinds, "
+        "advice?: {ttl, repeats, saved}}]}",
         Scope.ADMIN,
     ),
     "tools.call": Method(

@@ -103,16 +103,11 @@ class ToolHandlers:
         return {"mode": mode, "tools": [tool.describe() for tool in found]}
 
     def list_usage(self, client: ClientConnection, params: Params) -> Object:
-        """Each tool called since it was listed. `calls` went to its server, and took `seconds`."""
-        used = []
-        for server in self._registry.sources.values():
-            for tool in server.tools.values():
-                usage = tool.usage.summary()
-                if usage["calls"] or usage["hits"]:
-                    used.append(
-                        {"name": tool.name, "server": tool.server, "own_name": tool.own_name, **usage}
-                    )
-        return {"tools": used}
+        """Each tool that was called since the daemon started, with [its counts](observing.md#metrics).
+
+        `calls` went to its server, `retries` among them, and took `seconds`.
+        """
+        return {"tools": [name._asdict() | usage.summary() for name, usage in self._registry.usage.used()]}
 
     def call_tool(self, client: ClientConnection, params: CallTool) -> Json:
         """Call one tool. `fresh` passes the memo by, and `progress` asks for `progress` notifications.

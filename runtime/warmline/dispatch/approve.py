@@ -18,7 +18,7 @@ from warmline.base import values
 from warmline.base.caller import is_unnamed_session
 from warmline.base.errors import Cancelled, Denied, Unavailable
 from warmline.base.tasks import run_in_thread_if
-from warmline.dispatch.call import Call, Outcome, new_key, refused, waiting_for
+from warmline.dispatch.call import Call, Outcome, counted, new_key, refused, waiting_for
 from warmline.dispatch.questions import QuestionDetails, QuestionRecord, Questions, WaitingRun
 from warmline.dispatch.registry import Registry
 from warmline.dispatch.tool import RegisteredTool
@@ -43,15 +43,14 @@ class Approver:
         try:
             question = await self._decide(call, tool)
         except Unavailable as error:
-            return refused(
-                Unavailable(f"{tool.name} needs approval, which cannot be looked up. {error.message}")
-            )
+            message = f"{tool.name} needs approval, which cannot be looked up. {error.message}"
+            return counted(tool.usage, refused(Unavailable(message)))
         except asyncio.CancelledError:
             return refused(Cancelled("The call was cancelled."))
         if question.status == "open":
             outcome = Outcome(waiting_for(question.id, f"{tool.name} is waiting for a person's approval"))
         elif question.status == "declined":
-            outcome = refused(_declined(tool, question))
+            outcome = counted(tool.usage, refused(_declined(tool, question)))
         else:
             outcome = await send(call, tool)
             with suppress(Unavailable, asyncio.CancelledError):  # Nothing may change how the call ended.
@@ -68,7 +67,7 @@ class Approver:
             subject = await _subject(call, tool, self._registry.workspace_of(tool.full_name, call.caller))
             waiting = await self._questions.waiting_run(namespace, subject)
         except Unavailable as error:
-            return refused(error)
+            return counted(tool.usage, refused(error))
         run_id = call.upstream_key or new_key()
         is_starter = waiting is not None and waiting.session == call.session
         if waiting and waiting.collected and not is_starter:

@@ -12,11 +12,12 @@ from typing import Protocol
 from msgspec import Struct
 
 from warmline.base.caller import Caller
-from warmline.base.errors import InputRequired, OutcomeUnknown, WarmlineError, from_kind
+from warmline.base.errors import Cancelled, InputRequired, OutcomeUnknown, WarmlineError, from_kind
 from warmline.base.values import Object
 from warmline.config.settings import Retry
 from warmline.dispatch.questions import QuestionRecord
 from warmline.dispatch.tool import RegisteredTool
+from warmline.dispatch.usage import Usage
 from warmline.mcp import protocol, results
 from warmline.mcp.input import InputSource
 from warmline.mcp.logs import LogListener
@@ -161,6 +162,20 @@ class Outcome:
 def refused(error: WarmlineError) -> Outcome:
     """A stage before `send` has ended the call."""
     return Outcome(NotSent(error))
+
+
+def counted(usage: Usage, outcome: Outcome) -> Outcome:
+    """Count what one caller is given, if it is a failure or a reused answer.
+
+    A call that waits for a person has not ended, and one that was cancelled has not failed.
+    """
+    failure = outcome.failure
+    if failure is None:
+        if outcome.cached:
+            usage.hits += 1
+    elif not outcome.waits_for and failure["kind"] != Cancelled.kind:
+        usage.errors[failure["kind"]] += 1
+    return outcome
 
 
 def waiting_for(question: str, situation: str, **data: str) -> NeedsInput:

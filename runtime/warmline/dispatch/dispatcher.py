@@ -30,7 +30,7 @@ from warmline.base.errors import Cancelled, Denied, InvalidArgs, NotFound, Unava
 from warmline.dispatch import resolve
 from warmline.dispatch.approve import Approver, needs_approval
 from warmline.dispatch.archive import Archive
-from warmline.dispatch.call import Call, Key, Outcome, refused
+from warmline.dispatch.call import Call, Key, Outcome, counted, refused
 from warmline.dispatch.call_log.log import CallLog
 from warmline.dispatch.check import check
 from warmline.dispatch.effects import Reach, group_of
@@ -160,7 +160,8 @@ class Dispatcher:
                 with waiting():
                     question = await self._questions.wait(call.caller.namespace, outcome.waits_for)
             except NotFound:
-                return refused(Denied(f"{call.tool} was not sent: its question was erased with its session."))
+                erased = Denied(f"{call.tool} was not sent: its question was erased with its session.")
+                return counted(self.registry.usage_of(call.tool), refused(erased))
             if call.caller.ticket:
                 call.caller.ticket.check()
             declined = question if question.status == "declined" else None
@@ -176,11 +177,11 @@ class Dispatcher:
             self.settler.distrust((tool and tool.policy.reach) or Reach(group_of(source.server)))
 
     def _unsent(self, call: Call, outcome: Outcome, began: int = 0) -> Outcome:
-        """Log a call that ends before it gets to `_proceed`."""
+        """Log and count a call that ends before it gets to `_proceed`."""
         with suppress(WarmlineError):
             call = resolve.unwrap(self.registry, call)
         self._log.note(call, self.registry.last_known(call.tool), outcome, began)
-        return outcome
+        return counted(self.registry.usage_of(call.tool), outcome)
 
     async def _call_once(self, call: Call, key: Key) -> Outcome:
         performed = False
@@ -221,7 +222,7 @@ class Dispatcher:
         try:
             check(call, tool)
         except WarmlineError as error:
-            return refused(error)
+            return counted(tool.usage, refused(error))
         policy = tool.policy
         if tool.full_name in STARTS_RUN:
             return self._approver.start_run(call, tool, self._send_approved)
@@ -247,7 +248,7 @@ class Dispatcher:
         try:
             backend = self.registry.backend(tool)
         except Unavailable as error:
-            return refused(error)
+            return counted(tool.usage, refused(error))
         sender = Sender.of_call(
             backend, call, tool, self._loop.time() + (call.timeout or tool.policy.timeout)
         )

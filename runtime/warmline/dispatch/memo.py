@@ -69,12 +69,9 @@ class Memo(Generic[R, F]):
         return entry.result
 
     def join(self, tool: RegisteredTool, key: Hashable) -> F | None:
+        """An equal call in flight. It is no hit until it has succeeded."""
         held = self._by_tool.get(tool)
-        call = held.calls.get(key) if held else None
-        if call is not None:
-            self.hits += 1
-            tool.usage.hits += 1
-        return call
+        return held.calls.get(key) if held else None
 
     def start(self, tool: RegisteredTool, key: Hashable, call: F) -> None:
         """A call is about to be sent. It supersedes any entry or call of the same key."""

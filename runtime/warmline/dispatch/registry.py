@@ -22,6 +22,7 @@ from warmline.dispatch.archive import Archive
 from warmline.dispatch.memo import Memo
 from warmline.dispatch.tool import RegisteredTool, may_belong
 from warmline.dispatch.upstream_server import UpstreamServer
+from warmline.dispatch.usage import Usage, UsageTable
 from warmline.dispatch.watch import FileWatch
 from warmline.upstream.carriers import SharedSettings
 from warmline.upstream.sending import Backend
@@ -45,6 +46,7 @@ class Registry:
         self._archive = archive
         self.state_dir = state_dir
         self._tools: dict[str, RegisteredTool] = {}
+        self.usage = UsageTable()
         self.own: list[RegisteredTool] = []
         """Warmline's own tools."""
         self.own_backend: Backend
@@ -144,7 +146,9 @@ class Registry:
     def register_own(self, backend: Backend, tools: list[RegisteredTool]) -> None:
         self.own_backend = backend
         self.own = tools
-        self._tools.update((tool.name, tool) for tool in tools)
+        for tool in tools:
+            self._tools[tool.name] = tool
+            tool.usage = self.usage.of(tool.usage_name)
 
     def backend(self, tool: RegisteredTool) -> Backend:
         """Raises `Unavailable` if a reload has removed it since the tool was looked up."""
@@ -202,6 +206,13 @@ class Registry:
     def last_known(self, name: str) -> RegisteredTool | None:
         """The tool as it was last listed, perhaps to an earlier daemon."""
         return self._tools.get(name)
+
+    def usage_of(self, name: str) -> Usage:
+        """Where a call of that name is counted. A name that a caller made up adds no entry."""
+        if tool := self._tools.get(name):
+            return tool.usage
+        server = next((server for server in self.sources if may_belong(name, server)), "")
+        return self.usage.of_unlisted(server)
 
     def check_grant(self, name: str, caller: Caller) -> None:
         tool = self._tools.get(name)
@@ -301,8 +312,10 @@ class Registry:
         for tool in gone:
             self._tools.pop(tool.name, None)
             self._tools.pop(tool.full_name, None)
+        self.usage.retire(tool.usage_name for tool in gone)
         for tool in new:
             self._tools[tool.name] = self._tools[tool.full_name] = tool
+            tool.usage = self.usage.of(tool.usage_name)
         if gone:
             self._memo.drop(set(gone).__contains__)
         if gone or new:

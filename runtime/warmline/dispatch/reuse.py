@@ -18,11 +18,11 @@ from warmline.base import clock, values
 from warmline.base.errors import Cancelled, Timeout
 from warmline.base.tasks import run_in_thread_if
 from warmline.dispatch.archive import Archive
-from warmline.dispatch.call import Call, Outcome
+from warmline.dispatch.call import Call, Outcome, counted
 from warmline.dispatch.epochs import Epochs
 from warmline.dispatch.memo import Memo
 from warmline.dispatch.send import Sender, timed_out
-from warmline.dispatch.settle import Settler
+from warmline.dispatch.settle import Settler, outcome_of
 from warmline.dispatch.tool import RegisteredTool
 from warmline.mcp.input import InputSource, not_given
 from warmline.mcp.meta import bearing_on_result
@@ -183,10 +183,13 @@ class Reuse:
             return await self._settler.read(tool, Sender.of_call(backend, call, tool, deadline))
         attempts = 0 if joined else sender.attempts
         if outcome.sent.error:
-            return Outcome(outcome.sent, attempts=attempts)
+            return counted(tool.usage, Outcome(outcome.sent, attempts=attempts))
         if joined:
+            self._memo.hits += 1
             scope = None if call.session is None else (call.caller.namespace, call.session)
-            return Outcome(outcome.sent, cached=True, reset=backend.was_reset(scope))
+            outcome = Outcome(outcome.sent, cached=True, reset=backend.was_reset(scope))
+        if outcome.cached:
+            tool.usage.hits += 1
         return outcome
 
     def _start(
@@ -225,7 +228,7 @@ class Reuse:
             if stored:
                 outcome = Outcome(stored, cached=True)
             else:
-                outcome = await self._settler.read(tool, shared.sender)
+                outcome = outcome_of(shared.sender, await shared.sender.run())
             answer = outcome.sent
             if isinstance(answer, Answered) and answer.error is None and not answer.asked:
                 if tool.policy.cache_version and not stored:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
+from time import perf_counter
 
 import structlog
 from msgspec.structs import replace
@@ -21,6 +22,7 @@ from warmline.base.values import Object
 from warmline.config.settings import Retry
 from warmline.dispatch.call import Call, in_doubt, new_key, still_in_doubt
 from warmline.dispatch.tool import RegisteredTool
+from warmline.dispatch.usage import Usage
 from warmline.mcp import protocol
 from warmline.mcp.input import InputSource, not_given
 from warmline.mcp.logs import LogListener
@@ -41,7 +43,17 @@ _log = structlog.get_logger()
 class Sender:
     """Sends one request, and again while that is safe and may help."""
 
-    __slots__ = ("_record", "_repeatable", "_retry", "attempts", "backend", "doubts", "request")
+    __slots__ = (
+        "_record",
+        "_repeatable",
+        "_retry",
+        "_usage",
+        "attempts",
+        "backend",
+        "doubts",
+        "request",
+        "seconds",
+    )
 
     def __init__(
         self,
@@ -50,15 +62,19 @@ class Sender:
         retry: Retry,
         repeatable: bool,
         record: Callable[[], Awaitable[None]] | None = None,
+        usage: Usage | None = None,
     ) -> None:
         self.backend = backend
         self.request = request
         self.attempts = 0
+        self.seconds = 0.0
+        """How long the latest attempt took."""
         self.doubts: list[Unknown] = []
         """The attempts that got no answer, and may still be running."""
         self._retry = retry
         self._repeatable = repeatable
         self._record = record
+        self._usage = usage
 
     @classmethod
     def of_call(cls, backend: Backend, call: Call, tool: RegisteredTool, deadline: float) -> Sender:
@@ -93,14 +109,20 @@ class Sender:
         record = None
         if call.recorder and traits.writes:
             record = partial(call.recorder.record, call, tool)
-        return cls(backend, request, call.retry or policy.retry, traits.repeatable, record)
+        return cls(backend, request, call.retry or policy.retry, traits.repeatable, record, tool.usage)
 
     async def run(self) -> Sent:
         """Never raises: a cancellation becomes the result too. `NotSent` means that no attempt was sent."""
         delivered: Sent | None = None
         while True:
             self.attempts += 1
+            started = perf_counter()
             sent = await self._attempt()
+            self.seconds = perf_counter() - started
+            if self._usage and type(sent) is not NotSent:
+                self._usage.time(self.seconds)
+                if delivered:
+                    self._usage.retries += 1
             if sent.error is None:
                 return sent
             if isinstance(sent, NeedsInput):

@@ -5,13 +5,13 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
-from time import perf_counter
 from typing import Any
 
 from warmline.base import values
+from warmline.base.caller import RUN_PLAN
 from warmline.base.errors import Cancelled, OutcomeUnknown, Unavailable
 from warmline.base.tasks import Tasks
-from warmline.dispatch.call import Outcome, refused
+from warmline.dispatch.call import Outcome, counted, refused
 from warmline.dispatch.effects import Reach
 from warmline.dispatch.epochs import Announcement, Epochs
 from warmline.dispatch.memo import Memo
@@ -35,12 +35,15 @@ class Settler:
 
     async def read(self, tool: RegisteredTool, sender: Sender, *, compare: bool = False) -> Outcome:
         """`compare` gathers the evidence for `warmline tools --advice`."""
-        started = perf_counter()
         sent = await sender.run()
-        seconds = perf_counter() - started
         if compare and isinstance(sent, Answered) and not (sent.error or sent.asked):
-            self._loop.call_soon(self._compare, tool, sender.request, sent, seconds)  # After the reply.
-        return _counted(tool, sender, sent, seconds)
+            self._loop.call_soon(
+                self._compare, tool, sender.request, sent, sender.seconds
+            )  # After the reply.
+        outcome = outcome_of(sender, sent)
+        if sent.error:
+            counted(tool.usage, outcome)
+        return outcome
 
     async def write(self, tool: RegisteredTool, sender: Sender) -> Outcome:
         """No read that the write reaches is memoized from its start until it is known to have ended."""
@@ -54,7 +57,7 @@ class Settler:
                 announcement = self._epochs.prepare(reach, self._registry.groups())
                 longest = sender.request.deadline - self._loop.time() + self.quarantine
                 if refusal := await _announce(self._epochs, announcement, longest):
-                    return refusal
+                    return counted(tool.usage, refusal)
             outcome = await _send_and_count(tool, sender)
             if isinstance(outcome.sent, Answered) and outcome.in_doubt:
                 sender.doubts.append(Unknown(OutcomeUnknown("A write of its plan may still be running.")))
@@ -127,17 +130,14 @@ async def _announce(epochs: Epochs, write: Announcement, longest: float) -> Outc
 
 
 async def _send_and_count(tool: RegisteredTool, sender: Sender) -> Outcome:
-    started = perf_counter()
     sent = await sender.run()
-    return _counted(tool, sender, sent, perf_counter() - started)
+    outcome = outcome_of(sender, sent)
+    if sent.error or tool.full_name == RUN_PLAN:  # A plan that failed is answered with its report.
+        counted(tool.usage, outcome)
+    return outcome
 
 
-def _counted(tool: RegisteredTool, sender: Sender, sent: Sent, seconds: float) -> Outcome:
+def outcome_of(sender: Sender, sent: Sent) -> Outcome:
     request = sender.request
-    tool.usage.time(seconds)
-    if sent.error is None:
-        reset = request.session is not None and sender.backend.was_reset(request.scope)
-        return Outcome(sent, request.writes, sender.attempts, reset=reset)
-    if not isinstance(sent.error, Cancelled):
-        tool.usage.errors[sent.error.kind] += 1
-    return Outcome(sent, request.writes, sender.attempts)
+    reset = sent.error is None and request.session is not None and sender.backend.was_reset(request.scope)
+    return Outcome(sent, request.writes, sender.attempts, reset=reset)

@@ -26,7 +26,7 @@ from warmline.dispatch.schemas.listing import for_clients
 from warmline.dispatch.schemas.names import restore_names
 from warmline.dispatch.schemas.normalizing import NormalizedSchema, normalize
 from warmline.dispatch.schemas.nullable import with_nulls
-from warmline.dispatch.usage import Usage
+from warmline.dispatch.usage import ToolName, Usage
 from warmline.mcp.headers import without_null_headers
 from warmline.mcp.protocol import CALLER, POLICY, WRAPPED
 
@@ -66,7 +66,12 @@ class RegisteredTool:
 
     @cached_property
     def usage(self) -> Usage:
+        """The registry sets this to the one that it keeps under `usage_name`."""
         return Usage()
+
+    @property
+    def usage_name(self) -> ToolName:
+        return ToolName(self.server, self.name, self.own_name)
 
     @classmethod
     def listed(

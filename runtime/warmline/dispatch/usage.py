@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter, OrderedDict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from warmline.base.values import Object
 
@@ -13,6 +15,8 @@ BOUNDS = (0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5
 TTLS = {"5s": 5, "30s": 30, "5m": 300}
 MAX_REMEMBERED = 256
 """Distinct calls of one tool whose answers are compared."""
+MAX_GONE = 10_000
+"""Tools that are no longer listed, and whose counts are kept."""
 LEAST_REPEATS = 3
 _ENOUGH = 0.8
 """A shorter ttl is advised if it saves this share of what the best one does."""
@@ -28,18 +32,24 @@ class _Trial:
 
 
 class Usage:
-    __slots__ = ("_answers", "_trials", "buckets", "errors", "hits", "seconds")
+    """`buckets` count what the server was sent. `hits` and `errors` count what callers were given."""
+
+    __slots__ = ("_answers", "_trials", "buckets", "errors", "hits", "retries", "seconds")
 
     def __init__(self) -> None:
         self.hits = 0
+        self.retries = 0
         self.seconds = 0.0
         self.buckets = [0] * (len(BOUNDS) + 1)
         self.errors: Counter[str] = Counter()
+        self.reset_advice()
+
+    def reset_advice(self) -> None:
         self._answers: OrderedDict[int, tuple[int, int, list[float]]] = OrderedDict()
         self._trials = {name: _Trial() for name in TTLS}
 
     def time(self, seconds: float) -> None:
-        """A call went to the server, and took this long."""
+        """An attempt went to the server, and took this long."""
         self.seconds += seconds
         self.buckets[bisect_left(BOUNDS, seconds)] += 1
 
@@ -78,10 +88,52 @@ class Usage:
     def summary(self) -> Object:
         summary: Object = {
             "calls": sum(self.buckets),
+            "retries": self.retries,
             "hits": self.hits,
             "errors": self.errors.total(),
+            "error_kinds": dict(self.errors),
             "seconds": self.seconds,
         }
         if advice := self.advice():
             summary["advice"] = advice
         return summary
+
+
+class ToolName(NamedTuple):
+    server: str
+    name: str
+    own_name: str
+
+
+class UsageTable:
+    """Each tool's usage by its name, so that counts outlast a reload, a login and a new list of tools."""
+
+    def __init__(self) -> None:
+        self._usages: dict[ToolName, Usage] = {}
+        self._gone: OrderedDict[ToolName, None] = OrderedDict()
+
+    def of(self, name: ToolName) -> Usage:
+        self._gone.pop(name, None)
+        if name not in self._usages:
+            self._usages[name] = Usage()
+        return self._usages[name]
+
+    def of_unlisted(self, server: str) -> Usage:
+        """Shared by the names that the server has not listed. `server` is empty for those of no server."""
+        name = "(unlisted)"
+        if server:
+            name = f"{server}__{name}"
+        return self.of(ToolName(server, name, "(unlisted)"))
+
+    def retire(self, names: Iterable[ToolName]) -> None:
+        """Their advice goes, since it was for the rules and the server that they had."""
+        for name in names:
+            self.of(name).reset_advice()
+            self._gone[name] = None
+        while len(self._gone) > MAX_GONE:
+            del self._usages[self._gone.popitem(last=False)[0]]
+
+    def used(self) -> Iterator[tuple[ToolName, Usage]]:
+        for name, usage in self._usages.items():
+            if usage.hits or usage.errors or any(usage.buckets):
+                yield name, usage

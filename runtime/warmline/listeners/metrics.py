@@ -49,7 +49,7 @@ class Metrics(Collector):
         )
         yield _counter("runs", "Runs that ended here", ["status"], _with_one_label(self._runs.ended.items()))
         yield _counter("memo_hits", "Calls answered by the memo or an equal call", [], [((), memo["hits"])])
-        yield _counter("memo_misses", "Memoizable calls that were sent", [], [((), memo["misses"])])
+        yield _counter("memo_misses", "Memoizable calls that the memo lacked", [], [((), memo["misses"])])
         yield GaugeMetricFamily("warmline_memo_bytes", "The size of the memo", memo["size"])
         yield GaugeMetricFamily("warmline_requests_in_flight", "Requests being served", requests.in_flight)
         yield GaugeMetricFamily("warmline_runs_active", "Runs that this daemon drives", self._runs.active)
@@ -66,15 +66,13 @@ class Metrics(Collector):
 
     def _tools(self) -> Iterator[Metric]:
         groups: dict[tuple[str, str], list[Usage]] = defaultdict(list)
-        for server in self._registry.sources.values():
-            for tool in server.tools.values():
-                if tool.usage.hits or any(tool.usage.buckets):
-                    if len(self._labelled) < MAX_TOOLS:
-                        self._labelled.add(tool.name)
-                    label = tool.name if tool.name in self._labelled else "(other)"
-                    groups[server.name, label].append(tool.usage)
+        for tool, usage in self._registry.usage.used():
+            if len(self._labelled) < MAX_TOOLS:
+                self._labelled.add(tool.name)
+            label = tool.name if tool.name in self._labelled else "(other)"
+            groups[tool.server, label].append(usage)
         labels = ["server", "tool"]
-        latency = HistogramMetricFamily("warmline_call_seconds", "Calls that went to a server", labels=labels)
+        latency = HistogramMetricFamily("warmline_call_seconds", "Attempts sent to a server", labels=labels)
         errors: Counter[tuple[str, ...]] = Counter()
         for key, usages in groups.items():
             counts = accumulate(map(sum, zip(*(usage.buckets for usage in usages), strict=True)))
@@ -84,7 +82,9 @@ class Metrics(Collector):
                 errors.update({(*key, kind): count for kind, count in usage.errors.items()})
         yield latency
         hits = ((key, sum(usage.hits for usage in usages)) for key, usages in groups.items())
-        yield _counter("call_hits", "Calls that did not go to a server", labels, hits)
+        yield _counter("call_hits", "Calls that got an earlier or equal call's answer", labels, hits)
+        retries = ((key, sum(usage.retries for usage in usages)) for key, usages in groups.items())
+        yield _counter("call_retries", "Attempts that repeated one already sent", labels, retries)
         yield _counter("call_errors", "Calls that failed", [*labels, "kind"], errors.items())
 
 
