@@ -177,6 +177,11 @@ def test_workspace_variable_needs_isolation(tmp_path):
         load(path)
 
 
+def test_code_inside_a_plan_keeps_its_workspace(lines, projects):
+    step = {"tool": "warmline__run_code", "args": {"code": "(await w__where())['cwd']"}}
+    assert [Path(line.run({"steps": {"a": step}})["output"]["a"]["output"]) for line in lines] == projects
+
+
 def test_restart_recovers_a_run_in_its_workspace_and_launches_no_idle_server(daemon, tmp_path, projects):
     launches = tmp_path / "launches"
     servers = {

@@ -100,8 +100,9 @@ class RunHandlers:
         found = await self._runs.find(client.caller, params.run)
         report = await found.report(wait, with_values=params.values)
         if params.graph:
-            plan = found.run.plan
-            report["graph"] = {name: step.waits_for for name, step in plan.steps.items()}
+            # The run may have gone on since the report was taken.
+            edges = found.run.graph()
+            report["graph"] = {name: edges[name] for name in report["steps"] if name in edges}
             if found.run.code:
                 report["code"] = found.run.code.script.source
         return await self._shorten(client, found, report, params.max_tokens)

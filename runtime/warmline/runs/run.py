@@ -252,6 +252,15 @@ class RunState:
         """The default output."""
         return {node.id: node.value for node in self.nodes.values() if node.status == "succeeded"}
 
+    def graph(self) -> dict[str, tuple[str, ...]]:
+        """What each step waits for. A call of code follows the last step that the code had been told of."""
+        if self.code is None:
+            return {name: step.waits_for for name, step in self.plan.steps.items()}
+        latest: list[tuple[str, ...]] = [()]
+        for seen in self.code.history:
+            latest.append(seen.steps[-1:] or latest[-1])
+        return {name: latest[node.site.position] for name, node in self.nodes.items() if node.site}
+
     def first_error(self) -> Object | None:
         for node in self.every_node():
             if self.code and node.status == "failed":

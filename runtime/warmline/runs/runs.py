@@ -111,8 +111,8 @@ class Runs:
             self._check_nesting()
             code = None
             if isinstance(text, CodeText):
-                await admit_code(text.source, caller, registry, self._workers, log_denial)
-                code = ScriptState(text, os.urandom(16).hex())
+                source = await admit_code(text.source, caller, registry, self._workers, log_denial)
+                code = ScriptState(CodeText(source, text.on_error), os.urandom(16).hex())
                 plan = Plan.empty(text.on_error)
                 tools: tuple[str, ...] = (RUN_CODE,)
             else:

@@ -32,6 +32,8 @@ OUTPUTS = {
     "import asyncio\nasync def main():\n    return await shop__square(n=4)\nasyncio.run(main())": 16,
     'd = {"k": await shop__square(n=2)}\nf"{d["k"]}"': "4",
     "my__own = lambda: 1\nmy__own()  # not__this()": 1,
+    "\n    x = '<coroutine or not>'\n    x\n": "<coroutine or not>",
+    "await next(iter([shop__square(n=2)]))": 4,
     "json.loads('[1]')": [1],
     "import datetime\n{1: ({'b', 'a'}, {10, 9}, datetime.date(2026, 1, 2))}": {
         "1": [["a", "b"], [9, 10], "2026-01-02"]
@@ -66,6 +68,7 @@ def test_each_call_is_a_step_with_its_line_and_goes_through_the_memo_and_the_log
         ("3", "shop__charge", 5, False, 1),
     ]
     assert (report["code"], report["printed"], report["output"]) == (code, "né\n", 1)
+    assert report["graph"] == {"1": [], "2": ["1"], "3": ["2"]}
     [logged] = wl.ask("calls.list", tool="shop__charge")["calls"]
     assert logged["run"] == run
     assert wl.run_code(code, run=run)["output"] == 1
@@ -92,6 +95,7 @@ REFUSED = {
     "await square(n=1)": "Did you mean 'shop__square'?",
     "if False:\n    await call('crm__get-person', {})": "line 3: There is no tool 'crm__get-person'",
     'f"{inputs["a"]}"\nawait asyncio.gather(shop__nope())': "line 3: There is no tool 'shop__nope'",
+    "async def f():\n    await shop__charge()\nf()\n1": "line 4: Put `await` before the call of f",
     "shop__charge(value=2)\n1": "line 2: Put `await` before the call of shop__charge",
 }
 
@@ -119,7 +123,9 @@ FAILURES = {
     "await call('shop__' + 'nope')": ("unknown_tool", "There is no tool 'shop__nope'"),
     "await shop__charge(value=b'x')": ("code_error", "of type bytes"),
     "x = shop__charge(value=1)\n2": ("code_error", "Line 1: The call of shop__charge was never awaited"),
-    "async def main():\n    await shop__charge()\nmain()": ("code_error", "was not awaited"),
+    "async def main():\n    await shop__charge()\n[main()]": ("code_error", "was not awaited"),
+    "await shop__charge(value={'a': 1}.keys())": ("code_error", "of type dict_keys"),
+    "[map(str, [1])]": ("code_error", "of type map"),
     "async def f():\n    await shop__charge()\nasyncio.gather(f())": ("code_error", "was not awaited"),
     "float('nan')": ("code_error", "its output holds nan"),
     "open('/etc/passwd').read()": ("code_error", "PermissionError"),
@@ -291,3 +297,17 @@ def test_code_reaches_only_the_tools_that_its_model_was_offered(wl, shop):
     code = "await shop__echo()\nawait call('shop__' + 'charge')"
     told = wl.call("warmline__run_code", {"code": code}, tools=["warmline__run_code", "shop__echo"])["value"]
     assert (told["error"]["kind"], [call["tool"] for call in shop.calls()]) == ("denied", ["echo"])
+
+
+def test_late_reply_settles_the_step_and_the_code_goes_on_only_when_resumed(serve, shop):
+    wl = serve(shop=shop.server(tools={"put": {"timeout": "300ms"}}))
+    wl.ask("tools.list")
+    code = "[await shop__put(value='a', gate='go'), await shop__count()]"
+    reports = (wl.run_code(code) for _ in range(20))  # On a busy machine it may time out before it is sent.
+    report = next(each for each in reports if each["status"] != "failed")
+    run = report["run"]
+    assert statuses(report) == ["unknown"]
+    shop.open("go")
+    until(lambda: statuses(wl.ask("runs.get", run=run)) == ["succeeded"], "the late reply")
+    assert (wl.ask("runs.get", run=run)["status"], shop.calls("count")) == ("needs_attention", [])
+    assert wl.ask("runs.resume", run=run)["output"] == ["a", 1]

@@ -194,3 +194,23 @@ said
     assert line.ask("runs.get", run=runs[1], wait=True)["output"].startswith("denied:")
     assert line.ask("runs.cancel", run=runs[2])["status"] == "cancelled"
     assert (len(shop.calls("count")), len(shop.calls("charge"))) == (5, 1)
+
+    # Inside a plan, a cancel must not look to the code like a refusal that it can catch.
+    inner = {"tool": "warmline__run_code", "args": {"code": f"{code}await shop__put(value=1)"}}
+    outer = line.run({"steps": {"a": inner}}, wait=False)["run"]
+    until(lambda: line.ask("runs.get", run=outer)["status"] == "waiting", "the plan to wait")
+    assert line.ask("runs.cancel", run=outer)["steps"]["a"]["status"] == "unknown"
+    assert shop.calls("put") == []
+
+
+def test_rollback_of_a_plan_waits_for_a_person_to_allow_an_undo_inside_its_code(serve, shop):
+    wl = serve(shop=shop.server(tools={"charge": UNDO, "refund": {"ask": True}}))
+    step = {"tool": "warmline__run_code", "args": {"code": "await shop__charge(value=1)"}}
+    run = wl.run({"steps": {"a": step}})["run"]
+    for action, status in (("decline", "needs_attention"), ("accept", "rolled_back")):
+        wl.ask("runs.rollback", run=run, wait=False)
+        until(lambda: wl.ask("runs.get", run=run)["status"] == "waiting", "the rollback to wait")
+        [question] = wl.ask("questions.list")["questions"]
+        wl.ask("questions.answer", question=question["question"], action=action)
+        assert wl.ask("runs.get", run=run, wait=True)["status"] == status
+    assert shop.values("refund") == [1]

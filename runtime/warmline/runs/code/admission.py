@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable
 
 from warmline.base.caller import Caller
@@ -9,7 +10,7 @@ from warmline.base.errors import Denied, InvalidPlan, TooLarge, Unavailable, Unk
 from warmline.base.tasks import run_in_thread_if
 from warmline.base.values import Json
 from warmline.dispatch.registry import Registry
-from warmline.runs.code.source import NamedTool, named_tools
+from warmline.runs.code.source import NamedCall, named_calls
 from warmline.runs.code.workers import Workers
 
 MAX_SOURCE = 256 * 1024
@@ -24,8 +25,8 @@ async def admit_code(
     registry: Registry,
     workers: Workers,
     on_denied: Callable[[str, Json, Denied], object],
-) -> None:
-    """Raises `InvalidPlan`, `Denied`, `TooLarge`, or `Unavailable` if the sandbox cannot start.
+) -> str:
+    """The source to run. Raises `InvalidPlan`, `Denied`, `TooLarge`, or the sandbox's `Unavailable`.
 
     The tools of a server that is down cannot be checked, and fail when they are called.
     """
@@ -33,35 +34,38 @@ async def admit_code(
         raise TooLarge(f"The code is over {MAX_SOURCE:,} characters long. Pass its data as `inputs`.")
     if not source.strip():
         _refuse([(1, "The code is empty.")])
+    if source.lstrip("\r\n").startswith((" ", "\t")):  # As in a string inside a function.
+        source = textwrap.dedent(source)
     if problem := await workers.syntax_problem(caller.namespace, source):
         _refuse([problem])
     problems: list[tuple[int, str]] = []
-    for tool in await run_in_thread_if(len(source) > LONG_SOURCE, named_tools, source):
+    for call in await run_in_thread_if(len(source) > LONG_SOURCE, named_calls, source):
         try:
-            fault = await _fault_of(tool, caller, registry)
+            fault = await _fault_of(call, caller, registry)
         except Denied as error:
-            on_denied(tool.name, {}, error)
+            on_denied(call.name, {}, error)
             raise
         if fault:
-            problems.append((tool.line, fault))
+            problems.append((call.line, fault))
         if len(problems) == _LISTED:
             break
     if problems:
         _refuse(problems)
+    return source
 
 
-async def _fault_of(tool: NamedTool, caller: Caller, registry: Registry) -> str | None:
+async def _fault_of(call: NamedCall, caller: Caller, registry: Registry) -> str | None:
     try:
-        if registry.known(tool.name, caller) is None:
-            await registry.find(tool.name, caller, patient=False)
+        if call.of_tool and registry.known(call.name, caller) is None:
+            await registry.find(call.name, caller, patient=False)
     except UnknownTool as error:
         if "-" in error.message:
             return f'{error.message} A name with a hyphen is called as call("NAME", {{...}}).'
         return error.message
     except Unavailable:
         pass
-    if tool.dropped:
-        return f"Put `await` before the call of {tool.name}."
+    if call.dropped:
+        return f"Put `await` before the call of {call.name}."
     return None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import datetime
+import re
 from contextlib import suppress
 from decimal import Decimal
 from math import isfinite
@@ -18,7 +19,12 @@ from warmline.config.settings import Limits
 _MEMBER = 16
 """Bytes that each member of a list or a dict counts for."""
 _LONGEST_INT = 1000
-_NOT_AWAITED = ("<coroutine ", "<gather(")
+# The sandbox gives what it cannot pass on as its `repr`, which must not be taken for the value.
+_NOT_AWAITED = re.compile(r"<(coroutine object \w+|coroutine external_future\(\d+\)|gather\(\d+\))>")
+_NOT_A_VALUE = re.compile(
+    r"(dict_(?:keys|values|items))\(\[.*\]\)"
+    r"|<(map|filter|\w+_iterator|(?:itertools|_?csv|re)\.\w+) object\b.*>"
+)
 
 
 class NotJsonValue(Exception):
@@ -52,9 +58,7 @@ class _JsonConverter:
         if self.size > self._max_size:
             raise _Oversized("is larger than limits.message")
         if isinstance(value, str):
-            if value.startswith(_NOT_AWAITED) and value.endswith(">"):
-                raise NotJsonValue("holds a call that was not awaited. Put `await` before it")
-            return value
+            return _text(value)
         if isinstance(value, MontyClassProxy):
             value = value.attributes
         if not isinstance(value, (dict, list, tuple, set, frozenset)):
@@ -73,6 +77,15 @@ class _JsonConverter:
         if isinstance(key, (tuple, frozenset, MontyClassProxy)):
             raise NotJsonValue(f"has a {type(key).__name__} as a key. Use a string")
         return values.as_text(self.convert(key, 0))
+
+
+def _text(value: str) -> str:
+    if value.startswith(("<", "dict_")):
+        if _NOT_AWAITED.fullmatch(value):
+            raise NotJsonValue("holds a call that was not awaited. Put `await` before it")
+        if found := _NOT_A_VALUE.fullmatch(value):
+            raise NotJsonValue(f"holds a value of type {found[1] or found[2]}, which is not JSON. Convert it")
+    return value
 
 
 def _scalar(value: object) -> Json:

@@ -48,7 +48,7 @@ _MANY_CALLS = 100
 _LINGER_PER_CALL = 20e-6
 _CLOCKS = ("time.time", "datetime.now", "date.today")
 _LIMITS = {
-    "time limit exceeded": OUT_OF_TIME,
+    "feed time limit exceeded": OUT_OF_TIME,
     "memory limit": "The code used more memory than limits.code.memory.",
     "suspension limit": "The code called out of the sandbox more often than limits.steps allows.",
 }

@@ -5,6 +5,7 @@ It reads tokens and not a syntax tree, since the sandbox takes newer syntax than
 
 from __future__ import annotations
 
+import builtins
 import io
 import re
 import tokenize
@@ -42,11 +43,13 @@ def {_OWN_GATHER}(*awaitables, return_exceptions=False):
 
 
 @dataclass(frozen=True, slots=True)
-class NamedTool:
+class NamedCall:
     name: str
     line: int
     dropped: bool
-    """Its call is a statement of its own, with no `await`."""
+    """It is a statement of its own, with no `await`."""
+    of_tool: bool = True
+    """Or else of one of the code's own async functions."""
 
 
 class Source:
@@ -81,31 +84,45 @@ def is_tool_name(name: str) -> bool:
     return name in OWN_TOOLS or _SERVER_AND_TOOL.fullmatch(name) is not None
 
 
-def named_tools(text: str) -> list[NamedTool]:
-    """The calls that must be of tools: those of names that the code gives no meaning, and `call("name")`."""
+def named_calls(text: str) -> list[NamedCall]:
+    """The calls that must be awaited. A name is a tool's only if the code gives it no meaning of its own."""
     tokens = [token for token in _tokens(text) if token.type not in (tokenize.COMMENT, tokenize.NL)]
     edge = TokenInfo(tokenize.NEWLINE, "", (0, 0), (0, 0), "")
     tokens = [edge, *tokens, edge, edge, edge]
-    defined = set()
-    found = []
+    coroutines = set()
+    other_names = set()
+    uses = []
     for index, token in enumerate(tokens):
-        before = tokens[index - 1]
-        if token.type != tokenize.NAME or before.string == ".":
+        before = tokens[index - 1].string
+        if token.type != tokenize.NAME or before == ".":
             continue
-        name = token.string
-        is_called = tokens[index + 1].string == "(" and before.string not in ("def", "class")
-        is_awaited = before.string == "await"
-        if not (is_called or is_awaited):
-            defined.add(name)
+        if before == "def" and tokens[index - 2].string == "async":
+            coroutines.add(token.string)
+        elif before == "await" or (tokens[index + 1].string == "(" and before not in ("def", "class")):
+            uses.append(index)
+        else:
+            other_names.add(token.string)
+    calls = []
+    for index in uses:
+        token = tokens[index]
+        dropped = tokens[index - 1].type in _STARTS_STATEMENT
+        if token.string in other_names:
             continue
-        tool = None
-        if name == CALL:
-            tool = _literal_argument(tokens[index + 2], tokens[index + 3])
-        elif is_tool_name(name) or (is_awaited and is_called and name != "anext"):
-            tool = name
-        if tool is not None:
-            found.append((name, NamedTool(tool, token.start[0], before.type in _STARTS_STATEMENT)))
-    return [tool for function, tool in found if function not in defined]
+        if token.string in coroutines:
+            calls.append(NamedCall(token.string, token.start[0], dropped, of_tool=False))
+        elif tool := _tool_at(tokens, index):
+            calls.append(NamedCall(tool, token.start[0], dropped))
+    return calls
+
+
+def _tool_at(tokens: list[TokenInfo], index: int) -> str | None:
+    name = tokens[index].string
+    if name == CALL:
+        return _literal_argument(tokens[index + 2], tokens[index + 3])
+    is_awaited_call = tokens[index - 1].string == "await" and tokens[index + 1].string == "("
+    if is_tool_name(name) or (is_awaited_call and not hasattr(builtins, name)):
+        return name
+    return None
 
 
 def _literal_argument(first: TokenInfo, after: TokenInfo) -> str | None:

@@ -90,6 +90,8 @@ class Workers:
         return 1, "The sandbox crashed each time that it read this code."
 
     async def close(self) -> None:
+        """End the workers. A request that is still draining may start new ones, for a later `close`."""
+        self._pool = None
         await self._stack.aclose()
         self._guard.close()
 
