@@ -267,6 +267,12 @@ def test_plan_computes_over_its_results_with_code_and_gets_the_whole_output(wl):
     assert wl.run({"steps": steps, "output": {"$from": "c", "path": "output"}})["output"] == 199_990_000
 
 
+def test_value_that_a_plan_gives_twice_is_two_values_to_its_code(wl):
+    code = as_step("inputs['x'].append(2)\ninputs['y']", x={"$from": "a"}, y={"$from": "a"})
+    steps = {"a": {"tool": "shop__echo", "args": {"value": [1]}}, "b": code}
+    assert wl.run({"steps": steps})["output"]["b"]["output"] == [1]
+
+
 @pytest.mark.parametrize("ending", ["", "1 / 0"])
 def test_rollback_of_a_plan_reaches_the_writes_of_its_code(wl, shop, ending):
     steps = {

@@ -32,7 +32,8 @@ class NotJsonValue(Exception):
 
 
 class _Oversized(NotJsonValue):
-    pass
+    def __init__(self) -> None:
+        super().__init__("is larger than limits.message")
 
 
 async def to_json(value: object, limits: Limits) -> tuple[Json, int]:
@@ -40,13 +41,29 @@ async def to_json(value: object, limits: Limits) -> tuple[Json, int]:
     converter = _JsonConverter(min(values.LARGE, limits.message))
     with suppress(_Oversized):
         return converter.convert(value, limits.depth), converter.size
+    return await asyncio.to_thread(_large_to_json, value, limits)
+
+
+def _large_to_json(value: object, limits: Limits) -> tuple[Json, int]:
+    # A value that holds one part many times is small in the sandbox, and would be vast here.
+    if _count_members(value, limits.depth, {}) * _MEMBER > limits.message:
+        raise _Oversized
     converter = _JsonConverter(limits.message)
-    return await asyncio.to_thread(converter.convert, value, limits.depth), converter.size
+    return converter.convert(value, limits.depth), converter.size
+
+
+def _count_members(value: object, depth: int, counted: dict[int, int]) -> int:
+    """At every level, in time that depends only on the distinct parts."""
+    if depth < 1 or not isinstance(value, (dict, list, tuple)):
+        return 0
+    if id(value) not in counted:
+        members = value.values() if isinstance(value, dict) else value
+        inner = [_count_members(member, depth - 1, counted) for member in members]
+        counted[id(value)] = len(value) + sum(inner)
+    return counted[id(value)]
 
 
 class _JsonConverter:
-    """It counts as it goes: a value that holds one part many times is small in the sandbox, and vast here."""
-
     def __init__(self, max_size: int) -> None:
         self.size = 0
         self._max_size = max_size
@@ -56,7 +73,7 @@ class _JsonConverter:
         if isinstance(value, str):
             self.size += len(value)
         if self.size > self._max_size:
-            raise _Oversized("is larger than limits.message")
+            raise _Oversized
         if isinstance(value, str):
             return _text(value)
         if isinstance(value, MontyClassProxy):

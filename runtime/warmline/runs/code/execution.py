@@ -26,6 +26,7 @@ from pydantic_monty import (
 )
 
 from warmline.base import values
+from warmline.base.caller import STARTS_RUN
 from warmline.base.errors import CodeError, Conflict, TooLarge, WarmlineError
 from warmline.base.tasks import run_in_thread_if
 from warmline.base.values import Json, Object
@@ -127,7 +128,8 @@ class Execution:
     async def _to_end(self, session: AsyncMontySession) -> Json:
         if self._source.prelude:
             await session.feed_start(self._source.prelude)
-        inputs = {"inputs": self._run.inputs}
+        given = self._run.inputs
+        inputs = {"inputs": await run_in_thread_if(values.is_large(given), _unshared, given)}
         snapshot = await session.feed_start(self._source.text, inputs=inputs, print_callback=self._on_print)
         while not isinstance(snapshot, MontyComplete):
             if isinstance(snapshot, AsyncFutureSnapshot):
@@ -249,9 +251,9 @@ class Execution:
                 results[future] = {"exception": RuntimeError(message)}
                 continue
             value = node.value
-            if isinstance(value, (dict, list)) and id(value) in given:
-                # The memo gives equal calls one object, and the sandbox would keep them as one.
-                value = values.decode(values.encode(value))
+            is_repeated = isinstance(value, (dict, list)) and id(value) in given
+            if is_repeated or node.step.tool in STARTS_RUN:
+                value = _unshared(value)
             given.add(id(node.value))
             results[future] = {"return_value": value}
         return results
@@ -389,6 +391,14 @@ def _clock_as(snapshot: AsyncFunctionSnapshot, now: float) -> object:
     if zone is None:
         return moment.replace(tzinfo=None)
     return moment.astimezone(zone)
+
+
+def _unshared(value: Json) -> Json:
+    """The memo and a plan's references give one object many times, and the sandbox would keep it as one.
+
+    Code that changed it in one place would then change it in all, but not in a replay.
+    """
+    return values.decode(values.encode(value))
 
 
 def _failure_message(node: Node) -> str:
