@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from warmline.base import values
+from warmline.base import pieces, values
 from warmline.base.errors import InvalidRequest, TooLarge, WarmlineError
-from warmline.rpc import pieces
 from warmline.rpc.codec import CLIENT_MSGPACK, JSON, MSGPACK, Envelope
 from warmline.rpc.framing import Oversized
 

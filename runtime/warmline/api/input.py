@@ -36,7 +36,8 @@ class ClientInput:
             answer: Object = result
             if request["method"] == input.ELICIT and answer["action"] == "accept":
                 schema = request["params"].get("requestedSchema")
-                return {"action": "accept", "content": fill_form(schema, answer.get("content") or {})}
+                content = await fill_form(self._client.caller.namespace, schema, answer.get("content") or {})
+                return {"action": "accept", "content": content}
         except WarmlineError as error:
             raise input.not_given(tool, error.message) from error
         return answer

@@ -167,8 +167,9 @@ class OwnBackend:
     async def _read_result(self, request: BackendRequest) -> Sent:
         args = request.params["arguments"]
         view = view_of(args.get("path"), _max_tokens(request))
-        value = await self._results.read(request.caller, args["handle"])
-        page = await view.page(value, _integer(request, "offset"), _integer(request, "limit"))
+        offset = _integer(request, "offset")
+        limit = _integer(request, "limit")
+        page = await view.page(self._results, request.caller, args["handle"], offset, limit)
         return Answered(from_value(page))
 
 

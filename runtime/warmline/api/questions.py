@@ -116,7 +116,7 @@ class QuestionHandlers:
         content = params.content
         if accept and question.kind == "input" and question.status == "open":
             asked = await self._questions.describe(namespace, question)
-            content = fill_form(asked.get("schema"), content or {})
+            content = await fill_form(namespace, asked.get("schema"), content or {})
         question = await self._questions.answer(
             namespace, question.id, accept, by=caller.name, note=params.note, content=content
         )

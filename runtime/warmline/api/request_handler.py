@@ -12,7 +12,7 @@ import structlog
 from warmline.api.method import ClientConnection
 from warmline.api.table import METHODS
 from warmline.base import access, tracing
-from warmline.base.caller import request_number
+from warmline.base.caller import request_number, working_for
 from warmline.base.errors import (
     OutcomeUnknown,
     Overloaded,
@@ -84,6 +84,7 @@ class RequestHandler:
         if method is None:
             raise UnknownMethod(f"There is no method '{name[:200]}'.{did_you_mean(name, METHODS)}")
         caller = client.caller
+        working_for.set(caller.namespace)
         if caller.ticket or not caller.on_socket:  # The socket may call everything.
             access.check_caller(name, method.scope, caller)
         parsed = method.parse(name, params)

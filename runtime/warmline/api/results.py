@@ -24,8 +24,7 @@ class ResultHandlers:
     async def get_result(self, client: ClientConnection, params: GetResult) -> Object:
         """A stored value, or the part at `path`. `offset` and `limit` page a list or a string."""
         view = view_of(params.path, params.max_tokens)
-        value = await self._results.read(client.caller, params.handle)
-        return await view.page(value, params.offset, params.limit)
+        return await view.page(self._results, client.caller, params.handle, params.offset, params.limit)
 
 
 def view_of(select: str | None, max_tokens: int | None) -> View:

@@ -13,6 +13,8 @@ from warmline.base.errors import Denied, InvalidRequest
 from warmline.base.values import matches
 from warmline.base.workspace import Workspace
 
+working_for: ContextVar[str | None] = ContextVar("working_for", default=None)
+"""The namespace whose threads the current task uses."""
 request_number: ContextVar[int] = ContextVar("request_number", default=0)
 """Ties log lines to the request that caused them. Zero is the daemon's own work."""
 

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import asyncio
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import jmespath
 from jmespath import functions
 from jmespath.exceptions import JMESPathError, JMESPathTypeError
 
-from warmline.base import values
-from warmline.base.errors import BadReference, WarmlineError, did_you_mean
+from warmline.base import pieces, values, worker, workers
+from warmline.base.errors import BadReference, TooLarge, WarmlineError, did_you_mean
+from warmline.base.metering import MeteredInterpreter, with_weighing
 from warmline.base.values import Json
+from warmline.base.workers import Reused, TooSlow
+
+T = TypeVar("T")
 
 MAX_LENGTH = 4000
+_NOTICEABLE = 0.0002
+"""Seconds of work on the loop after which others get a turn."""
 _DEPTH = 400
 _LOOKUPS = frozenset({"field", "index", "subexpression", "index_expression", "identity", "current"})
 # Of these, only the first child is applied to the value. The others are applied to what that gives.
@@ -32,6 +41,7 @@ class _Functions(functions.Functions):
 
 _OPTIONS = jmespath.Options(custom_functions=_Functions())
 _FUNCTIONS: dict[str, Any] = vars(_Functions)["FUNCTION_TABLE"]
+_turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +52,10 @@ class Path:
     parses_itself: bool
     """It calls `from_json(@)` on the whole value, which must therefore stay a string."""
     _compiled: Any
+    _metered: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Path.parse, (self.text,)
 
     @staticmethod
     def parse(text: Json) -> Path:
@@ -52,22 +66,51 @@ class Path:
             )
         return _compile(text)
 
+    async def select(self, value: Json, namespace: str, reused: Reused | None = None) -> Json:
+        """As `apply`, in a worker if slow. `reused` then stands for the value. May raise `TooLarge`."""
+        try:
+            if self.is_lookup and not isinstance(value, str):
+                return self.search(value)
+            return await in_turn(namespace, self.apply, value)
+        except TooSlow:
+            return await workers.pool.run(namespace, _apply, reused or value, self)
+
     def apply(self, value: Json) -> Json:
-        """What the path selects; None if nothing. A string that holds JSON is parsed first."""
-        return self.search(value if self.parses_itself else unquote(value))
+        """What the path selects; None if nothing. A string that holds JSON is parsed first.
+
+        Outside a worker, it raises `TooSlow` rather than take more than a few milliseconds.
+        """
+        if isinstance(value, str) and not self.parses_itself:
+            if len(value) > values.LARGE and not worker.is_current():
+                raise TooSlow
+            value = unquote(value)
+        return self.search(value)
 
     def search(self, value: Json) -> Json:
         """As `apply`, on a value that is already unquoted."""
         try:
-            found = self._compiled.search(value, options=_OPTIONS)
-            if not self.is_lookup:
+            if self.is_lookup:
+                return self._compiled.search(value, options=_OPTIONS)
+            if worker.is_current():
+                found = self._compiled.search(value, options=_OPTIONS)
+            else:
+                found = MeteredInterpreter(_OPTIONS).search(self._metered, value)
+            is_too_large = worker.is_current() and values.json_size(found) > worker.largest
+            if not is_too_large:
                 values.check(found, _DEPTH)
+        except TooSlow:
+            raise
         except JMESPathTypeError as error:
             wanted = " or ".join(error.expected_types)
             cause = f"{error.function_name}() takes {wanted}, not {error.actual_type}"
             raise BadReference(f"The path '{self.text}' cannot be applied: {cause}.") from error
         except (ValueError, TypeError, ArithmeticError, RecursionError, WarmlineError) as error:
             raise BadReference(f"The path '{self.text}' cannot be applied: {str(error)[:200]}") from error
+        if is_too_large:
+            raise TooLarge(
+                f"The path '{self.text[:200]}' builds over {worker.largest:,} bytes. "
+                "Select less, or raise limits.message."
+            )
         return found
 
     def root_keys(self) -> Iterator[str]:
@@ -75,10 +118,27 @@ class Path:
         return _root_keys(self._compiled.parsed)
 
 
+async def in_turn(namespace: str, work: Callable[..., T], *args: Any) -> T:
+    """Do a few milliseconds' work on the loop. Each turn of the loop has one such piece for a namespace."""
+    async with _turns.setdefault(namespace, asyncio.Lock()):
+        began = time.perf_counter()
+        try:
+            return work(*args)
+        finally:
+            if time.perf_counter() - began > _NOTICEABLE:
+                await asyncio.sleep(0)
+
+
+def _apply(value: Json, path: Path) -> Json:
+    return path.apply(value)
+
+
 def unquote(value: Json) -> Json:
     """What a string that holds JSON holds. Anything else as it is."""
     if isinstance(value, str):
         try:
+            if len(value) > values.LARGE:
+                return pieces.decode(value.encode())
             return values.decode(value)
         except (ValueError, RecursionError):
             pass
@@ -114,7 +174,11 @@ def _compile(text: str) -> Path:
         nodes.extend(child for child in node["children"] if isinstance(child, dict))
         if node["type"] == "function_expression" and node["value"] not in _FUNCTIONS:
             raise BadReference(f"JMESPath has no {node['value']}().{did_you_mean(node['value'], _FUNCTIONS)}")
-    return Path(text, all(node["type"] in _LOOKUPS for node in nodes), _parses_root(nodes[0]), compiled)
+    is_lookup = all(node["type"] in _LOOKUPS for node in nodes)
+    try:
+        return Path(text, is_lookup, _parses_root(nodes[0]), compiled, with_weighing(nodes[0]))
+    except RecursionError as error:
+        raise BadReference(f"'{text[:200]}' has too many parts. Use a shorter path.") from error
 
 
 def _parses_root(node: Any) -> bool:

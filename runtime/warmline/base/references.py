@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import ClassVar, Protocol, TypeAlias
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TypeAlias
 
 from msgspec import Struct
 
-from warmline.base.errors import BadReference, did_you_mean
-from warmline.base.paths import Path
+from warmline.base import values, workers
+from warmline.base.errors import BadReference, TooLarge, did_you_mean
+from warmline.base.paths import Path, in_turn
+from warmline.base.tasks import run_in_thread_if
 from warmline.base.values import Json, Object, as_text
 
 Location: TypeAlias = tuple[str | int, ...]
@@ -26,18 +29,8 @@ class Absent(Exception):
     """A source has no value, because its step was skipped or did not succeed."""
 
 
-class NameScope(Protocol):
-    def read(self, reference: Reference) -> Json:
-        """The source's value after the reference's path. Raises `Absent`."""
-
-
 class Constant(Struct, frozen=True):
     value: Json
-    may_be_slow: ClassVar[bool] = False
-    """In each kind of template: whether the time that it takes grows with the values that it reads."""
-
-    def resolve(self, scope: NameScope) -> Json:
-        return self.value
 
 
 class Reference(Struct, frozen=True):
@@ -48,44 +41,90 @@ class Reference(Struct, frozen=True):
     default: Template | None
     at: Location
 
-    @property
-    def may_be_slow(self) -> bool:
-        return bool((self.path and not self.path.is_lookup) or (self.default and self.default.may_be_slow))
-
-    def resolve(self, scope: NameScope) -> Json:
-        try:
-            value = scope.read(self)
-        except Absent:
-            if self.default is None:
-                raise
-            value = None
-        if value is None and self.default:
-            return self.default.resolve(scope)
-        return value
-
 
 class Sequence(Struct, frozen=True):
     parts: tuple[Template, ...]
     joined: bool
 
-    @property
-    def may_be_slow(self) -> bool:
-        return self.joined or any(part.may_be_slow for part in self.parts)
-
-    def resolve(self, scope: NameScope) -> Json:
-        parts = [part.resolve(scope) for part in self.parts]
-        return "".join(map(as_text, parts)) if self.joined else parts
-
 
 class Mapping(Struct, frozen=True):
     fields: dict[str, Template]
-    may_be_slow: bool
-
-    def resolve(self, scope: NameScope) -> Json:
-        return {name: field.resolve(scope) for name, field in self.fields.items()}
 
 
 Template: TypeAlias = Constant | Reference | Sequence | Mapping
+Read: TypeAlias = Callable[[Reference], Awaitable[Json]]
+"""Gives the source's value after the reference's path. Raises `Absent`."""
+
+
+async def fill(template: Template, read: Read, namespace: str) -> Json:
+    """The template's value. Raises what `read` does, and `TooLarge` before it builds too much."""
+    return await _Filling(read, namespace).fill(template)
+
+
+class _Filling:
+    """A value costs nothing to refer to many times, until it is joined or sent. So each use is counted."""
+
+    def __init__(self, read: Read, namespace: str) -> None:
+        self._read = read
+        self._namespace = namespace
+        self._found: list[Json] = []
+        self._sizes: dict[int, int] = {}
+        self._total = 0
+
+    async def fill(self, template: Template) -> Json:
+        if isinstance(template, Constant):
+            return template.value
+        if isinstance(template, Reference):
+            return await self._follow(template)
+        if isinstance(template, Mapping):
+            return {name: await self.fill(field) for name, field in template.fields.items()}
+        parts = [await self.fill(part) for part in template.parts]
+        if template.joined:
+            text = await run_in_thread_if(values.is_large(parts), _join, parts)
+            self._check(len(text))  # Each `$text` around another doubles its escapes.
+            return text
+        return parts
+
+    async def _follow(self, reference: Reference) -> Json:
+        try:
+            value = await self._read(reference)
+        except Absent:
+            if reference.default is None:
+                raise
+            value = None
+        if value is None and reference.default:
+            return await self.fill(reference.default)
+        self._found.append(value)
+        # One value alone is no larger than it was, so the usual template measures nothing.
+        if len(self._found) == 2:
+            await self._count(self._found[0])
+        if len(self._found) >= 2:
+            await self._count(value)
+        if len(self._found) % 256 == 0:
+            await asyncio.sleep(0)
+        return value
+
+    async def _count(self, value: Json) -> None:
+        if not isinstance(value, (dict, list)):
+            self._sizes[id(value)] = values.json_size(value)
+        elif id(value) not in self._sizes:
+            if values.is_large(value):
+                self._sizes[id(value)] = await asyncio.to_thread(values.json_size, value)
+            else:
+                self._sizes[id(value)] = await in_turn(self._namespace, values.json_size, value)
+        self._total += self._sizes[id(value)]
+        self._check(self._total)
+
+    def _check(self, size: int) -> None:
+        if size > workers.pool.largest:
+            raise TooLarge(
+                f"Its references add up to over {workers.pool.largest:,} bytes. "
+                "Select less with a `path`, or raise limits.message."
+            )
+
+
+def _join(parts: list[Json]) -> str:
+    return "".join(map(as_text, parts))
 
 
 def parse(value: Json, at: Location, complain: Complain) -> Template:
@@ -105,7 +144,7 @@ def parse(value: Json, at: Location, complain: Complain) -> Template:
     fixed = {name: field.value for name, field in fields.items() if isinstance(field, Constant)}
     if len(fixed) == len(fields):
         return Constant(fixed)
-    return Mapping(fields, any(field.may_be_slow for field in fields.values()))
+    return Mapping(fields)
 
 
 def references(template: Template | None, *, fallbacks: bool = True) -> Iterator[Reference]:

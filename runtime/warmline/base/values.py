@@ -66,19 +66,44 @@ def check(value: object, depth: int) -> None:
 
 def is_large(value: Json) -> bool:
     """Whether walking or encoding the value is slow enough to do off the event loop. This itself is quick."""
+    return weight(value, LARGE) >= LARGE
+
+
+def weight(value: Json, most: int) -> int:
+    """The cost of going through a value: 1 for a character and 128 for a member. It stops past `most`."""
     if isinstance(value, str):
-        return len(value) >= LARGE
-    budget = LARGE
+        return len(value)
+    total = 0
     stack = [value]
-    while stack and budget > 0:
+    while stack and total < most:
         value = stack.pop()
         if isinstance(value, str):
-            budget -= len(value)
+            total += len(value)
         elif isinstance(value, (dict, list)):
-            budget -= 128 * len(value)
-            if budget > 0:
+            total += 128 * len(value)
+            if total < most:
                 stack.extend(value.values() if isinstance(value, dict) else value)
-    return budget <= 0
+    return total
+
+
+def json_size(value: Json, known: dict[int, int] | None = None) -> int:
+    """About how long the value is as JSON. A part that stands in it many times is gone through once."""
+    if isinstance(value, str):
+        return len(value) + 2
+    if not isinstance(value, (dict, list)):
+        return len(str(value))
+    if known is None:
+        known = {}
+    if id(value) not in known:
+        total = 2 + len(value)
+        members: Iterable[Json] = value
+        if isinstance(value, dict):
+            total += sum(map(len, value)) + 3 * len(value)
+            members = value.values()
+        for member in members:
+            total += json_size(member, known)
+        known[id(value)] = total
+    return known[id(value)]
 
 
 def memory_size(*roots: Json) -> int:

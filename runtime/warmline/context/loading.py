@@ -113,11 +113,10 @@ class SessionLoader:
         else:
             handle = _handle(message, part, session.uid)
             whole = result.text
-        found = await run_in_thread_if(values.is_large(whole), select.apply, whole)
+        found = await select.select(whole, caller.namespace)
         if found is None:
-            raise BadReference(
-                f"'{select.text}' finds nothing in the result, which is {outline(unquote(whole))}."
-            )
+            inside = await run_in_thread_if(values.is_large(whole), unquote, whole)
+            raise BadReference(f"'{select.text}' finds nothing in the result, which is {outline(inside)}.")
         key = part_key(index_of(message), part)
 
         async def store_cut() -> None:

@@ -22,6 +22,7 @@ from warmline.config.settings import Config, PrivateRun
 from warmline.daemon import allocator, lock
 from warmline.daemon.log import Log
 from warmline.daemon.root import Daemon
+from warmline.daemon.threads import NamespaceThreads
 from warmline.store.opening import check_store, open_store
 from warmline.store.transfer import require_whole
 
@@ -49,6 +50,7 @@ def serve(
 
 async def _run_daemon(config: Config, place: Place, instance: str, secrets: Secrets, log: Log) -> None:
     parent = os.getppid() if config.private else None
+    asyncio.get_running_loop().set_default_executor(NamespaceThreads())
     store = await open_store(config.settings)
     daemon = Daemon(config, instance, secrets, log, store)
     stop = asyncio.Event()

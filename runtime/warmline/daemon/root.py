@@ -31,7 +31,7 @@ from warmline.api.state import StateHandlers
 from warmline.api.table import RESEND_RULES
 from warmline.api.tokens import Authenticator
 from warmline.api.tools import ToolHandlers
-from warmline.base import tracing
+from warmline.base import tracing, workers
 from warmline.base.errors import BadFile, Unavailable, WarmlineError
 from warmline.base.redaction import Secrets
 from warmline.base.tasks import Tasks
@@ -291,6 +291,7 @@ class Daemon:
         await self._search.close()
         await self._memory.close()
         await self._embedder.close()
+        workers.pool.close()
         await asyncio.to_thread(self._children.sweep)
         if tracing.active:
             await asyncio.to_thread(tracing.active.close)
@@ -349,6 +350,8 @@ class Daemon:
         self._requests.configure(settings)
         self._call_log.configure(settings)
         self._registry.drain = settings.drain
+        workers.pool.seconds = settings.limits.work
+        workers.pool.largest = settings.limits.message
         busy_poll.enabled = settings.busy_poll
         self._registry.set_rules(settings.tools)
         return self._registry.configure(settings.servers)

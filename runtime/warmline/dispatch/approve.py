@@ -30,6 +30,8 @@ Send: TypeAlias = Callable[[Call, RegisteredTool], Awaitable[Outcome]]
 def needs_approval(call: Call, tool: RegisteredTool) -> bool:
     if call.sent_before:
         return False
+    if call.verdicts:
+        return call.must_ask or call.verdicts.ask
     return call.must_ask or (tool.policy.ask is not None and tool.policy.ask.holds(call.args))
 
 

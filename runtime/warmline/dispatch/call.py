@@ -62,6 +62,13 @@ class RunStep(Struct, frozen=True):
     """Differs each time that the run is set going, and for the step's undo."""
 
 
+class RuleVerdicts(Struct, frozen=True):
+    """Whether each of a tool's rules holds for a call's arguments."""
+
+    deny: bool
+    ask: bool
+
+
 class Call(Struct, frozen=True):
     caller: Caller
     tool: str
@@ -86,6 +93,8 @@ class Call(Struct, frozen=True):
     """The question that it waited for, if that was declined. Equal calls that share one are all declined."""
     via: str = "socket"
     """The door that it came through, for the call log."""
+    verdicts: RuleVerdicts | None = None
+    """Set once a worker has checked its arguments."""
     meta: Object | None = None
     """What an MCP client put in `_meta` for the server."""
     log: LogListener | None = None

@@ -26,13 +26,14 @@ from msgspec.structs import replace
 
 from warmline.base import tracing
 from warmline.base.caller import CALL_BY_NAME, STARTS_RUN
-from warmline.base.errors import Cancelled, Denied, InvalidArgs, NotFound, Unavailable, WarmlineError
+from warmline.base.errors import Cancelled, Denied, InvalidArgs, NotFound, Timeout, Unavailable, WarmlineError
+from warmline.base.workers import TooSlow
 from warmline.dispatch import resolve
 from warmline.dispatch.approve import Approver, needs_approval
 from warmline.dispatch.archive import Archive
 from warmline.dispatch.call import Call, Key, Outcome, counted, refused
 from warmline.dispatch.call_log.log import CallLog
-from warmline.dispatch.check import check
+from warmline.dispatch.check import check, checked_in_worker
 from warmline.dispatch.effects import Reach, group_of
 from warmline.dispatch.epochs import Epochs
 from warmline.dispatch.keys import Keys
@@ -201,12 +202,15 @@ class Dispatcher:
     def _proceed(self, call: Call, tool: RegisteredTool, started: float | None = None) -> Pending:
         """The call's timeout counts from `started`, by default from now."""
         try:
-            args = tool.checked(call.args)
+            if call.verdicts is None:
+                args = tool.checked(call.args)
+                if args is not call.args:
+                    call = replace(call, args=args)
+            pending = self._pass_stages(call, tool, started)
         except InvalidArgs as error:
             return self.refuse(call, error)
-        if args is not call.args:
-            call = replace(call, args=args)
-        pending = self._pass_stages(call, tool, started)
+        except TooSlow:
+            return self._check_then_proceed(call, tool, started or self._loop.time())
         log = self._log
         if isinstance(pending, Outcome):
             if not pending.cached:  # A memo hit was noted where its key was at hand.
@@ -218,15 +222,40 @@ class Dispatcher:
             return log.follow_read(call, tool, pending)
         return pending
 
+    async def _check_then_proceed(self, call: Call, tool: RegisteredTool, started: float) -> Outcome:
+        try:
+            async with asyncio.timeout_at(started + (call.timeout or tool.policy.timeout)):
+                call = await checked_in_worker(call, tool)
+        except WarmlineError as error:
+            return self.refuse(call, error)
+        except TimeoutError:
+            late = f"The arguments for {tool.name} were still being checked at its timeout. Send less."
+            return self.refuse(call, Timeout(late))
+        except asyncio.CancelledError:
+            return self.refuse(call, Cancelled("The call was cancelled."))
+        try:
+            current = self.registry.known(call.tool, call.caller)
+        except WarmlineError as error:
+            return self.refuse(call, error)
+        if current is not None and current.policy != tool.policy:  # A reload has changed its rules meanwhile.
+            return await self._check_then_proceed(call, current, started)
+        outcome = self._proceed(call, tool, started)
+        if isinstance(outcome, Outcome):
+            return outcome
+        return await outcome
+
     def _pass_stages(self, call: Call, tool: RegisteredTool, started: float | None) -> Pending:
         try:
             check(call, tool)
+        except TooSlow:
+            raise
         except WarmlineError as error:
             return counted(tool.usage, refused(error))
         policy = tool.policy
+        asks = (policy.ask or call.must_ask) and needs_approval(call, tool)
         if tool.full_name in STARTS_RUN:
             return self._approver.start_run(call, tool, self._send_approved)
-        if (policy.ask or call.must_ask) and needs_approval(call, tool):
+        if asks:
             return self._approver.call(call, tool, self._send_approved)
         memo_key = None
         if policy.lifetime:

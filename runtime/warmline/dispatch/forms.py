@@ -1,4 +1,4 @@
-"""A person's answer to a server's form, made to fit the schema that the server gave. No I/O."""
+"""A person's answer to a server's form, made to fit the schema that the server gave."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ import jsonschema_rs
 
 from warmline.base.errors import InvalidRequest
 from warmline.base.values import Json, Object
+from warmline.dispatch.schemas.cost import run_check
 from warmline.dispatch.tool import describe_mismatch
 
 
-def fill_form(schema: Json, content: Object) -> Object:
+async def fill_form(namespace: str, schema: Json, content: Object) -> Object:
     """The content, with defaults for what it leaves out. Raises `InvalidRequest` unless it fits."""
     if not isinstance(schema, dict):
         return content
@@ -25,7 +26,7 @@ def fill_form(schema: Json, content: Object) -> Object:
     }
     filled = defaults | content
     problems = [f"there is no field '{name[:80]}'" for name in content if fields and name not in fields]
-    problems += _mismatches(schema, filled)
+    problems += await run_check(namespace, _mismatches, schema, filled)
     if problems:
         names = ", ".join(fields) or "none"
         raise InvalidRequest(

@@ -5,22 +5,26 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import blake2b
 from itertools import islice
+from typing import Any
 
 import jsonschema_rs
 import structlog
 from msgspec import structs
 
+from warmline.base import values, worker
 from warmline.base.caller import CALLS_OTHERS
 from warmline.base.errors import InvalidArgs, InvalidRequest
 from warmline.base.values import Json, Object, matches
+from warmline.base.workers import TooSlow
 from warmline.config.load import parse_rule
 from warmline.config.settings import Rule, Server
 from warmline.dispatch.effects import Policy, matching, merged, policy_of
 from warmline.dispatch.rules import condition_of
 from warmline.dispatch.schemas.converting import convert_strings
+from warmline.dispatch.schemas.cost import SchemaCost
 from warmline.dispatch.schemas.flattening import FlatSchema, flatten
 from warmline.dispatch.schemas.listing import for_clients
 from warmline.dispatch.schemas.names import restore_names
@@ -142,8 +146,13 @@ class RegisteredTool:
         return entry | {"output_schema": output} if output else entry
 
     def checked(self, args: Object) -> Object:
-        """The arguments as the rules and the server are to see them. Raises `InvalidArgs` unless they fit."""
+        """The arguments as the rules and the server are to see them. Raises `InvalidArgs` unless they fit.
+
+        Outside a worker, this and the other checks raise `TooSlow` for what may take long.
+        """
         validator = self._validator
+        if not self._input_cost.is_flat:
+            _require_quick(self._input_cost, args)
         if validator and not self.has_aliases and validator.is_valid(args):
             return args
         args = self.as_meant(args)
@@ -155,6 +164,7 @@ class RegisteredTool:
 
     def as_meant(self, args: Object) -> Object:
         """With the server's own names, and strings read where it takes none. Raises `InvalidArgs`."""
+        _require_quick(self._input_cost, args)
         validator = self._validator or self._normalized_validator
         args = self.with_own_names(args)
         for _ in range(_CONVERSIONS):
@@ -162,6 +172,7 @@ class RegisteredTool:
             if converted is None:
                 break
             args = self.with_own_names(converted)
+            _require_quick(self._input_cost, args)
         return args
 
     def mismatches(self, args: Object) -> Iterator[jsonschema_rs.ValidationError]:
@@ -179,9 +190,27 @@ class RegisteredTool:
     def fits_output(self, result: Object) -> bool:
         """Whether a client that checks results against the output schema would accept this one."""
         validator = self._output_validator
-        return validator is None or (
-            "structuredContent" in result and validator.is_valid(result["structuredContent"])
-        )
+        if validator is None:
+            return True
+        if "structuredContent" not in result:
+            return False
+        if not self._output_cost.is_flat:
+            _require_quick(self._output_cost, result["structuredContent"])
+        return validator.is_valid(result["structuredContent"])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker gets what the checks need, and compiles a schema once."""
+        return _rebuilt, (self.server, values.encode(self.definition), self.full_name)
+
+    @cached_property
+    def _input_cost(self) -> SchemaCost:
+        if self._validator:
+            return SchemaCost(with_nulls(self.input_schema))
+        return SchemaCost(self._normalized.schema)
+
+    @cached_property
+    def _output_cost(self) -> SchemaCost:
+        return SchemaCost(self.client_definition["outputSchema"])
 
     @cached_property
     def _normalized(self) -> NormalizedSchema:
@@ -212,6 +241,16 @@ class RegisteredTool:
                 f"schema is broken; {subject} are not validated", tool=self.name, error=str(error)[:300]
             )
             return None
+
+
+def _require_quick(cost: SchemaCost, value: Json) -> None:
+    if not (worker.is_current() or cost.is_quick(value)):
+        raise TooSlow
+
+
+@lru_cache(maxsize=64)
+def _rebuilt(server: str, definition: bytes, name: str) -> RegisteredTool:
+    return RegisteredTool(server, values.decode(definition), policy_of(Server(), Rule(), Rule()), name)
 
 
 def describe_mismatch(error: jsonschema_rs.ValidationError) -> str:

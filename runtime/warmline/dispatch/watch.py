@@ -3,80 +3,66 @@
 from __future__ import annotations
 
 import asyncio
-import logging
-import os
-import threading
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 import structlog
 
-_RETRY = 2.0
+from warmline.base.tasks import Tasks
+from warmline.dispatch import watcher
+
+_RESTART = 2.0
 
 _log = structlog.get_logger()
 
 
 class FileWatch:
-    """A thread for one path. It calls `changed` on the loop, also once it is first listening."""
+    """Keeps a watcher's process for one path. It calls `changed`, also once that is first listening."""
 
     def __init__(self, path: Path, state_dir: Path, changed: Callable[[], None]) -> None:
         self._path = path.resolve()
         self._state_dir = state_dir.resolve()
         self._changed = changed
-        self._loop = asyncio.get_running_loop()
-        self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="warmline-watch")
+        self._tasks = Tasks()
+        self._complained = False
 
     def start(self) -> None:
-        self._thread.start()
+        self._tasks.spawn(self._keep_running())
 
     async def close(self) -> None:
-        self._stop.set()
-        await asyncio.to_thread(self._thread.join)
+        self._tasks.cancel()
+        await self._tasks.wait()
 
-    def _run(self) -> None:
-        # Its log lines about changes would themselves be changes.
-        logging.getLogger("watchfiles").setLevel(logging.ERROR)
-        complained = False
-        while not self._stop.is_set():
+    async def _keep_running(self) -> None:
+        while True:
             try:
-                self._listen()
-            except (OSError, RuntimeError) as error:
-                if not complained:
-                    _log.warning("cannot watch; only ttl applies", path=str(self._path), error=str(error))
-                complained = True
-                self._stop.wait(_RETRY)
+                await self._listen()
+            except OSError as error:
+                self._complain(str(error))
+            await asyncio.sleep(_RESTART)
 
-    def _listen(self) -> None:
-        """Return when stopped, or when the path is no longer the folder or file that it was."""
-        from watchfiles import watch
-
-        identity = self._identity()
-        # Editors replace a file by renaming, which only a watch on its folder sees.
-        changes = watch(
-            self._path if identity else self._path.parent,
-            recursive=bool(identity),
-            watch_filter=lambda _, path: self._matters(Path(path)),
-            debounce=50,
-            step=20,
-            rust_timeout=100,
-            yield_on_timeout=True,
-            stop_event=self._stop,
-            ignore_permission_denied=True,
-            raise_interrupt=False,
+    async def _listen(self) -> None:
+        command = [sys.executable, "-P", "-m", watcher.__name__, str(self._path), str(self._state_dir)]
+        process = await asyncio.create_subprocess_exec(
+            *command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, start_new_session=True
         )
-        for count, batch in enumerate(changes):
-            if batch or count == 0:
-                self._loop.call_soon_threadsafe(self._changed)
-            if self._identity() != identity:
-                return
+        assert process.stdout
+        try:
+            async for line in process.stdout:
+                if problem := line.strip():
+                    self._complain(problem.decode())
+                else:
+                    self._changed()
+        finally:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
+        self._complain(f"its process ended with status {process.returncode}")
 
-    def _identity(self) -> int | None:
-        if self._path.is_dir():
-            return os.stat(self._path).st_ino
-        return None
-
-    def _matters(self, path: Path) -> bool:
-        # Even `git status` takes a lock, and would otherwise drop its own result.
-        git_lock = path.suffix == ".lock" and ".git" in path.parts
-        return path.is_relative_to(self._path) and not git_lock and not path.is_relative_to(self._state_dir)
+    def _complain(self, problem: str) -> None:
+        if not self._complained:
+            _log.warning("cannot watch; only ttl applies", path=str(self._path), error=problem)
+        self._complained = True

@@ -9,14 +9,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import jsonschema_rs
-
 from warmline.base import access, values
 from warmline.base.caller import Caller
-from warmline.base.errors import Denied, InvalidRequest, NotFound, Unavailable, did_you_mean
-from warmline.base.values import Json, Object
+from warmline.base.errors import Denied, NotFound, Unavailable, did_you_mean
+from warmline.base.values import Object
 from warmline.dispatch.registry import Registry
-from warmline.handoff import brief, records
+from warmline.handoff import brief, records, returns
 from warmline.handoff.records import Handoff
 from warmline.results import handles
 from warmline.sessions import identity
@@ -79,7 +77,7 @@ class HandoffOpener:
             ),
         }
         if request.returns is not None:
-            validator_of(request.returns)
+            await returns.check_schema(caller.namespace, request.returns)
             required["returns"] = request.returns
         messages = await self._history.messages(parent, max(head.length - REACH, 0), head.length)
         texts = [message.text for message in brief.quotable(messages)]
@@ -172,10 +170,3 @@ def _describe_entry(entry: StateEntry, pin: bool) -> Object:
     if entry.expires:
         fields["expires"] = entry.expires
     return fields
-
-
-def validator_of(schema: Json) -> jsonschema_rs.Validator:
-    try:
-        return jsonschema_rs.validator_for(schema, offline=True)
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        raise InvalidRequest(f"`returns` is not a JSON Schema: {str(error).splitlines()[0][:200]}") from error

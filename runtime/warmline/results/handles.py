@@ -10,16 +10,18 @@ import time
 from base64 import b32encode
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from functools import partial
 from hashlib import blake2b
 from typing import TypeAlias
 
 import msgspec
 
-from warmline.base import access, values
+from warmline.base import access, pieces, values
 from warmline.base.caller import Caller
 from warmline.base.errors import Denied, NotFound
 from warmline.base.tasks import run_in_thread_if
 from warmline.base.values import Json
+from warmline.base.workers import Reused
 from warmline.store.base import (
     CheckFailed,
     Commit,
@@ -134,10 +136,23 @@ class ResultStore:
         for resolve in self.resolvers:
             if found := await resolve(namespace, handle):
                 return found[0]
+        data = await self._encoded(namespace, handle)
+        return await run_in_thread_if(len(data) > values.LARGE, pieces.decode, data)
+
+    async def read_for_paging(self, caller: Caller, handle: str) -> Json | Reused:
+        """As `read`, but a large value is left for a worker, which decodes it once for all its pages."""
+        await self.permit(caller, handle)
+        namespace = caller.namespace
+        [head] = await self._store.get(Partition(KIND, namespace, handle), ["head"])
+        if head and values.decode(head.value)["size"] > values.LARGE:
+            return Reused((namespace, handle), partial(self._encoded, namespace, handle))
+        return await self.get(namespace, handle)
+
+    async def _encoded(self, namespace: str, handle: str) -> bytes:
         [record] = await self._store.get(Partition(KIND, namespace, handle), ["value"])
         if record is None:
             raise _missing(namespace, handle)
-        return await run_in_thread_if(len(record.value) > values.LARGE, values.decode, record.value)
+        return record.value
 
     async def hold(self, namespace: str, handle: str, holder: Partition) -> None:
         """Keep the result as long as the holder exists. Raises `NotFound`."""
@@ -232,7 +247,7 @@ def _holder(data: bytes) -> Partition:
 
 
 def _handle_and_bytes(namespace: str, value: Json) -> tuple[str, bytes]:
-    data = values.encode(value)
+    data = pieces.encode(value)
     body = b32encode(blake2b(data, digest_size=10).digest()).decode().lower()
     return f"r_{body}{_checksum(namespace, body)}", data
 

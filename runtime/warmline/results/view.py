@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import asyncio
 from bisect import bisect_right
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
-from warmline.base import paths, values
-from warmline.base.errors import BadReference, InvalidRequest, Unavailable
+from warmline.base import paths, values, worker, workers
+from warmline.base.caller import Caller
+from warmline.base.errors import BadReference, InvalidRequest, Unavailable, WarmlineError
 from warmline.base.paths import Path
-from warmline.base.tasks import run_in_thread_if
 from warmline.base.values import Json, Object
+from warmline.base.workers import Reused, TooSlow
 from warmline.results.handles import ResultStore
 from warmline.results.pruning import estimate_blocks, prune, prune_blocks
 from warmline.store.base import Partition
 from warmline.text.tokens import estimate_value
+
+_HEAVY = 8 * values.LARGE
+"""Pruning a value of this weight would keep the interpreter for too long at a time."""
+
+_last_selection: tuple[Json, str, Json] | None = None
+"""In a worker: a value, a path and what that gave, since each page of a list has the same path."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +51,14 @@ class View:
         whole: Object = {"value": value}
         if content:
             whole["content"] = content
-        shown = await run_in_thread_if(
-            self.max_tokens is not None or values.is_large(whole), self._cut, value, content
-        )
+        try:
+            shown = whole | await self._work(namespace, _changes, value, content)
+        except WarmlineError as error:
+            shown = {"value": None, "warning": error.brief()}
+            if content:
+                shown["content"] = []
+        if content is not None:
+            shown.setdefault("content", content)
         try:
             if shown["value"] is not value:
                 shown["handle"] = await results.put(namespace, value, holder, self.reader, self.owner)
@@ -59,14 +74,33 @@ class View:
             return whole | {"warning": cause.brief()}
         return shown
 
-    async def page(self, value: Json, offset: int | None, limit: int | None) -> Object:
-        """`{value, next?, warning?}` of a value that already has a handle."""
-        return await run_in_thread_if(
-            self.max_tokens is not None or values.is_large(value), self._page, value, offset, limit
-        )
+    async def page(
+        self, results: ResultStore, caller: Caller, handle: str, offset: int | None, limit: int | None
+    ) -> Object:
+        """`{value, next?, warning?}` of a stored value."""
+        if self == View() and offset is None and limit is None:
+            return {"value": await results.read(caller, handle)}
+        value = await results.read_for_paging(caller, handle)
+        return await self._work(caller.namespace, _page, value, offset, limit)
+
+    async def _work(
+        self, namespace: str, work: Callable[..., Object], value: Json | Reused, *args: object
+    ) -> Object:
+        """`work(value, self, *args)`, in the cheapest place that will do."""
+        if not isinstance(value, Reused):
+            with suppress(TooSlow):
+                if self.max_tokens is None:
+                    return await paths.in_turn(namespace, work, value, self, *args)
+                return await asyncio.to_thread(work, value, self, *args)
+        return await workers.pool.run(namespace, work, value, self, *args)
+
+    def _check_weight(self, value: Json) -> None:
+        if self.max_tokens is not None and not worker.is_current() and values.weight(value, _HEAVY) >= _HEAVY:
+            raise TooSlow
 
     def _cut(self, value: Json, content: list[Json] | None) -> Object:
         shown = self._select(value)
+        self._check_weight([shown["value"], content])
         budget = self.max_tokens
         if content and budget is not None:
             # Each gets half, and either may use what the other leaves.
@@ -86,7 +120,7 @@ class View:
         if self.select is None:
             return {"value": value}
         try:
-            found = self.select.apply(value)
+            found = _apply(self.select, value)
             if found is None:
                 inside = paths.outline(paths.unquote(value))
                 raise BadReference(f"The path '{self.select.text}' gives null. The value is {inside}.")
@@ -97,6 +131,7 @@ class View:
     def _page(self, whole: Json, offset: int | None, limit: int | None) -> Object:
         shown = self._select(whole)
         value = shown["value"]
+        self._check_weight(value)
         if (offset is not None or limit is not None) and "warning" not in shown:
             if not isinstance(value, (list, str)):
                 raise InvalidRequest(
@@ -121,3 +156,26 @@ class View:
             reach *= 2
         counts = range(1, min(reach, len(items)) + 1)
         return bisect_right(counts, self.max_tokens, key=lambda count: estimate_value(items[:count])) or 1
+
+
+def _changes(value: Json, view: View, content: list[Json] | None) -> Object:
+    """What the view shows differently. A worker's copy of the rest could not be told from a change."""
+    shown = view._cut(value, content)
+    if shown["value"] is value:
+        del shown["value"]
+    if "content" in shown and shown["content"] is content:
+        del shown["content"]
+    return shown
+
+
+def _page(value: Json, view: View, offset: int | None, limit: int | None) -> Object:
+    return view._page(value, offset, limit)
+
+
+def _apply(path: Path, value: Json) -> Json:
+    global _last_selection
+    if not worker.is_current():
+        return path.apply(value)
+    if not (_last_selection and _last_selection[0] is value and _last_selection[1] == path.text):
+        _last_selection = (value, path.text, path.apply(value))
+    return _last_selection[2]

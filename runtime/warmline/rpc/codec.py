@@ -11,10 +11,9 @@ from typing import Protocol
 import msgpack
 import msgspec
 
-from warmline.base import values
+from warmline.base import pieces, values
 from warmline.base.errors import InvalidRequest, TooLarge, WarmlineError
 from warmline.base.values import Json, Object
-from warmline.rpc import pieces
 from warmline.rpc.error_flag import SAYS_UNKNOWN, read_flag
 from warmline.rpc.framing import EDGE, Oversized
 

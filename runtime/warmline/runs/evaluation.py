@@ -7,9 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from warmline.base import paths, values
-from warmline.base.errors import BadReference, NotFound, Unavailable
-from warmline.base.references import Absent, Constant, Reference, Template, references
+from warmline.base.errors import BadReference, NotFound, TooLarge, Unavailable, WarmlineError
+from warmline.base.references import Absent, Constant, Reference, Template, fill, references
+from warmline.base.tasks import run_in_thread_if
 from warmline.base.values import Json, Object
+from warmline.base.workers import Reused
 from warmline.results.handles import ResultStore
 from warmline.runs.run import RunState
 
@@ -22,15 +24,36 @@ class Evaluator:
         self.stored: dict[str, Json] = {}
         self._results = results
         self._fetching = asyncio.Lock()
-        self.unquoted: dict[str, tuple[str, Json]] = {}
+        self._unquoting = asyncio.Lock()
+        self._unquoted: dict[str, tuple[str, Json]] = {}
+        self._reused: dict[str, tuple[Json, Reused]] = {}
 
     async def evaluate(self, template: Template, names: Object) -> Json:
-        """`names` gives `item` and its like. Raises `BadReference`, or `Absent` for a skipped step."""
+        """`names` gives `item` and its like. Raises `BadReference`, `TooLarge` or `Absent`."""
         if isinstance(template, Constant):
             return template.value
         if self.run.plan.handles:
             await self._fetch(template)
-        return await _Scope(self, names).resolve(template)
+        return await fill(template, _Scope(self, names).read, self.run.caller.namespace)
+
+    async def unquote(self, source: str, text: str) -> Json:
+        async with self._unquoting:
+            known = self._unquoted.get(source)
+            if known is None or known[0] is not text:
+                value = await run_in_thread_if(values.is_large(text), paths.unquote, text)
+                known = self._unquoted[source] = text, value
+        return known[1]
+
+    def reused(self, source: str, value: Json) -> Reused:
+        """So that a worker gets a source once, however many items of a `for_each` read it."""
+        known = self._reused.get(source)
+        if known is None or known[0] is not value:
+
+            async def load() -> Json:
+                return value
+
+            known = self._reused[source] = value, Reused(object(), load)
+        return known[1]
 
     async def _fetch(self, template: Template) -> None:
         async with self._fetching:
@@ -40,7 +63,7 @@ class Evaluator:
                         value = await self._results.get(self.run.caller.namespace, reference.source)
                         self.stored[reference.source] = value
 
-    async def output(self) -> tuple[Json, BadReference | None]:
+    async def output(self) -> tuple[Json, WarmlineError | None]:
         """The run's output, null wherever it cannot be filled in, and the first path that found nothing.
 
         A fault here must not fail the run: its writes are done, and whoever saw a failure would repeat them.
@@ -53,7 +76,11 @@ class Evaluator:
         with suppress(Unavailable):
             await self._fetch(run.plan.output)
         scope = _LenientScope(self, {})
-        return await scope.resolve(run.plan.output), next(iter(scope.faults), None)
+        try:
+            output = await fill(run.plan.output, scope.read, run.caller.namespace)
+        except WarmlineError as error:
+            return None, TooLarge(f"output: {error.message}")
+        return output, next(iter(scope.faults), None)
 
 
 @dataclass(slots=True)
@@ -61,19 +88,22 @@ class _Scope:
     evaluator: Evaluator
     names: Object
 
-    async def resolve(self, template: Template) -> Json:
-        if template.may_be_slow and any(map(self._is_large, references(template))):
-            return await asyncio.to_thread(template.resolve, self)
-        return template.resolve(self)
-
-    def read(self, reference: Reference) -> Json:
+    async def read(self, reference: Reference) -> Json:
         value = self._source(reference)
         path = reference.path
         if path is None:
             return value
+        evaluator = self.evaluator
+        text = value
         if isinstance(value, str) and not path.parses_itself:
-            value = self._unquote(reference.source, value)
-        found = path.search(value)
+            value = await evaluator.unquote(reference.source, value)
+        if path.is_lookup:
+            found = path.search(value)
+        else:
+            # `select` unquotes a string itself, and must not do so twice.
+            subject = text if isinstance(value, str) else value
+            reused = evaluator.reused(reference.source, subject)
+            found = await path.select(subject, evaluator.run.caller.namespace, reused)
         if found is None and reference.default is None:
             raise BadReference(
                 f"The path '{path.text}' found nothing in '{reference.source}', which is "
@@ -96,26 +126,14 @@ class _Scope:
             raise Absent(name)
         return node.value
 
-    def _unquote(self, source: str, text: str) -> Json:
-        known = self.evaluator.unquoted.get(source)
-        if known is None or known[0] is not text:
-            known = self.evaluator.unquoted[source] = text, paths.unquote(text)
-        return known[1]
-
-    def _is_large(self, reference: Reference) -> bool:
-        try:
-            return values.is_large(self._source(reference))
-        except Absent:
-            return False
-
 
 @dataclass(slots=True)
 class _LenientScope(_Scope):
     faults: list[BadReference] = field(default_factory=list)
 
-    def read(self, reference: Reference) -> Json:
+    async def read(self, reference: Reference) -> Json:
         try:
-            return _Scope.read(self, reference)
+            return await _Scope.read(self, reference)
         except BadReference as error:
             self.faults.append(BadReference(f"{'.'.join(map(str, reference.at))}: {error.message}"))
         except Absent:

@@ -156,7 +156,9 @@ class StepExecutor:
         if step.when and asks_when and not is_true(await evaluate(step.when, names)):
             return Ended(time.time(), node, "skipped", reason="its `when` is false")
         if step.for_each and node.parent is None:
-            items = paths.unquote(await evaluate(step.for_each, names))
+            items = await evaluate(step.for_each, names)
+            if isinstance(items, str):
+                items = await self._evaluator.unquote(node.id, items)
             if not isinstance(items, list):
                 raise BadReference(f"`for_each` needs a list and got {paths.outline(items)}. Add a `path`.")
             return Expanded(time.time(), node, items)

@@ -20,9 +20,9 @@ from msgspec import Raw
 
 from warmline.base import values
 from warmline.base.caller import RECALL, REMEMBER, STARTS_RUN
-from warmline.base.errors import BadReference, OutcomeUnknown, WarmlineError
+from warmline.base.errors import OutcomeUnknown, WarmlineError
 from warmline.base.redaction import Secrets
-from warmline.base.tasks import Tasks, run_in_thread_if
+from warmline.base.tasks import Tasks
 from warmline.base.values import encode
 from warmline.config.settings import Settings
 from warmline.dispatch.call import Call, Outcome
@@ -218,12 +218,11 @@ class CallLog:
         assert spec
         entry = self._entry(call, tool, began)
         entry.workspace = call.caller.workspace
-        large = values.is_large([call.args, answer.value])
         try:
-            entry.undo = await run_in_thread_if(
-                large, write_undo, spec, call.args, answer.value, self._secrets, entry.at
+            entry.undo = await write_undo(
+                spec, call.args, answer.value, call.caller.namespace, self._secrets, entry.at
             )
-        except BadReference as error:
+        except WarmlineError as error:
             entry.no_undo = beginning(error.message, self._secrets)
         except asyncio.CancelledError:
             entry.no_undo = "The call was cancelled just as it was answered."

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from warmline.base import paths, references, values
+from warmline.base import references, values
 from warmline.base.errors import BadReference, Conflict
 from warmline.base.redaction import Secrets
 from warmline.base.references import Absent, Location, Reference
+from warmline.base.tasks import run_in_thread_if
 from warmline.base.values import Json, Object
 from warmline.config.settings import UndoSpec
 
@@ -16,14 +17,21 @@ _MARK = "\x00"
 """JSON text never has this, so around a digest it stands for a secret and for nothing else."""
 
 
-def write_undo(spec: UndoSpec, args: Object, result: Json, secrets: Secrets, salt: int) -> str:
-    """`{tool, args}` as text that holds no secret. Raises `BadReference`."""
+async def write_undo(
+    spec: UndoSpec, args: Object, result: Json, namespace: str, secrets: Secrets, salt: int
+) -> str:
+    """`{tool, args}` as text that holds no secret. Raises `BadReference`, or what a worker does."""
     template = references.parse(spec.args, ("undo", "args"), _refuse)
+    scope = _UndoScope({"args": args, "result": result}, namespace)
     try:
-        filled = template.resolve(_UndoScope({"args": args, "result": result}))
+        filled = await references.fill(template, scope.read, namespace)
     except Absent:
         raise BadReference("A tool's own undo can read only `args` and `result`.") from None
-    data = values.encode({"tool": spec.tool, "args": filled})
+    return await run_in_thread_if(values.is_large(filled), _without_secrets, spec.tool, filled, secrets, salt)
+
+
+def _without_secrets(tool: str, args: Json, secrets: Secrets, salt: int) -> str:
+    data = values.encode({"tool": tool, "args": args})
     if len(data) > _MAX_BYTES:
         raise BadReference("Its arguments are over 1 MB, which is more than the log keeps.")
     for secret in secrets.as_json:
@@ -46,17 +54,16 @@ def read_undo(text: str, secrets: Secrets, salt: int) -> Object:
 @dataclass(slots=True)
 class _UndoScope:
     names: Object
+    namespace: str
 
-    def read(self, reference: Reference) -> Json:
+    async def read(self, reference: Reference) -> Json:
         if reference.stored or reference.source not in self.names:
             raise Absent(reference.source)
         value = self.names[reference.source]
         path = reference.path
         if path is None:
             return value
-        if not path.parses_itself:
-            value = paths.unquote(value)
-        found = path.search(value)
+        found = await path.select(value, self.namespace)
         if found is None and reference.default is None:
             raise BadReference(f"The path '{path.text}' found nothing in '{reference.source}'.")
         return found

@@ -63,7 +63,7 @@ async def _ask(questions: Questions, call: Call, question_id: str) -> str | None
     accept = action == "accept"
     content = None
     if accept and asked["kind"] == "input":
-        content = fill_form(asked.get("schema"), results[question_id].get("content") or {})
+        content = await fill_form(namespace, asked.get("schema"), results[question_id].get("content") or {})
     with suppress(Conflict):  # Someone else answered first.
         await questions.answer(namespace, question_id, accept, by=call.caller.name, content=content)
     return action

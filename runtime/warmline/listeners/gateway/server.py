@@ -14,6 +14,7 @@ from warmline.base.caller import CALL_BY_NAME, SEARCH_TOOLS, Caller
 from warmline.base.errors import Cancelled, NotFound, UnknownTool, WarmlineError
 from warmline.base.values import Json, Object
 from warmline.base.version import __version__
+from warmline.base.workers import TooSlow
 from warmline.config.settings import Settings
 from warmline.dispatch.call import Call, Outcome
 from warmline.dispatch.dispatcher import Dispatcher
@@ -25,7 +26,7 @@ from warmline.listeners.gateway.notifications import Notifications
 from warmline.listeners.gateway.questions import ask_through, can_be_asked
 from warmline.listeners.gateway.resources import GatewayClient, PromptsAndResources, text_param
 from warmline.listeners.gateway.roots import ClientRoots
-from warmline.listeners.gateway.tools import definition_of, result_of
+from warmline.listeners.gateway.tools import definition_of, fits_in_worker, result_of
 from warmline.mcp import protocol
 from warmline.mcp.meta import passed_on
 from warmline.mcp.server import McpRequest, McpServer
@@ -241,7 +242,12 @@ class Gateway:
             ended = await ask_through(self._dispatcher, self._questions, call, ended, request.stateless)
         if isinstance(ended.sent.error, Cancelled):
             raise ended.sent.error  # MCP sends no reply to a request that was cancelled.
-        return self._result(tool, ended, request)
+        try:
+            return self._result(tool, ended, request)
+        except TooSlow:
+            known = self._registry.last_known(tool)
+            fits = await fits_in_worker(ended, known, call.caller.namespace)
+            return result_of(ended, known, request.stateless, fits)
 
     def _result(self, tool: str, outcome: Outcome, request: McpRequest) -> Object:
         if error := outcome.sent.error:

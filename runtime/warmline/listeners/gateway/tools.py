@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from warmline.base import values
-from warmline.base.errors import ToolError
+from warmline.base import values, workers
+from warmline.base.errors import ToolError, WarmlineError
 from warmline.base.values import Object
 from warmline.dispatch.call import Outcome
 from warmline.dispatch.tool import RegisteredTool
@@ -43,8 +43,13 @@ def definition_of(tool: RegisteredTool, own_name: bool, stateless: bool) -> Obje
     return definition
 
 
-def result_of(outcome: Outcome, tool: RegisteredTool | None, stateless: bool) -> Object:
-    """A model reads results and not protocol errors, so all that it could act on is a result."""
+def result_of(
+    outcome: Outcome, tool: RegisteredTool | None, stateless: bool, fits: bool | None = None
+) -> Object:
+    """A model reads results and not protocol errors, so all that it could act on is a result.
+
+    Raises `TooSlow` if it needs `fits`, which `fits_in_worker` gives.
+    """
     sent = outcome.sent
     if sent.error and not (isinstance(sent, Answered) and sent.result):
         failure = results.from_failure(sent.error.brief()["message"])
@@ -53,7 +58,7 @@ def result_of(outcome: Outcome, tool: RegisteredTool | None, stateless: bool) ->
     result = results.with_text(sent.result)
     if sent.warning:
         result = _without_value(sent.warning)
-    elif outcome.writes and not sent.error and not _is_acceptable(result, tool):
+    elif outcome.writes and not sent.error and not _is_acceptable(result, tool, fits):
         mismatch = ToolError(
             f"Its result does not have the shape that it should: {values.as_text(sent.result)}"
         )
@@ -65,11 +70,22 @@ def result_of(outcome: Outcome, tool: RegisteredTool | None, stateless: bool) ->
     return {key: value for key, value in result.items() if key != "structuredContent"}
 
 
-def _is_acceptable(result: Object, tool: RegisteredTool | None) -> bool:
+async def fits_in_worker(outcome: Outcome, tool: RegisteredTool | None, namespace: str) -> bool:
+    """Whether a write's result is known to fit its tool's output schema."""
+    assert isinstance(outcome.sent, Answered)
+    try:
+        return tool is None or await workers.pool.run(namespace, tool.fits_output, outcome.sent.result)
+    except WarmlineError:
+        return False
+
+
+def _is_acceptable(result: Object, tool: RegisteredTool | None, fits: bool | None) -> bool:
     """Whether a strict client would take the result."""
     content = result.get("content")
     if not isinstance(content, list) or not all(map(results.is_block, content)):
         return False
+    if fits is not None:
+        return fits
     return tool is None or tool.fits_output(result)
 
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from warmline.base import references
+from warmline.base import references, workers
 from warmline.base.caller import Caller
 from warmline.base.errors import Denied, InvalidArgs, Unavailable, UnknownTool
 from warmline.base.references import Constant, Location, Mapping, Sequence, Template
 from warmline.base.tasks import run_in_thread_if
 from warmline.base.values import Json
+from warmline.base.workers import TooSlow
 from warmline.dispatch.registry import Registry
 from warmline.dispatch.schemas.names import legal_property
 from warmline.dispatch.tool import RegisteredTool, describe_mismatch
@@ -58,7 +59,10 @@ async def admit(
                 tools[name] = None
         if name in unknown:
             findings.add(at, unknown[name])
-    await run_in_thread_if(large, _check_arguments, steps, tools, findings)
+    slow = await run_in_thread_if(large, _check_arguments, steps, tools, findings)
+    if slow:
+        for at, problem in await workers.pool.run(caller.namespace, _all_problems, slow):
+            findings.add(at, problem)
     findings.raise_any()
     undos = {tool.policy.undo.tool for tool in tools.values() if tool and tool.policy.undo}
     named = [tool.full_name if tool else name for name, tool in tools.items()]
@@ -79,34 +83,54 @@ def _written_args(plan: Plan, tool_at: Location) -> Json:
     return written.get("args") or {}
 
 
+class _WrittenCall(NamedTuple):
+    at: Location
+    args: Template
+    tool: RegisteredTool | None
+
+
 def _check_arguments(
     steps: list[PlanStep], tools: dict[str, RegisteredTool | None], findings: Findings
-) -> None:
+) -> list[_WrittenCall]:
+    """Returns the calls that only a worker may check."""
+    slow = []
+    for call in _written_calls(steps, tools):
+        try:
+            for at, problem in _problems(*call):
+                findings.add(at, problem)
+        except TooSlow:
+            slow.append(call)
+    return slow
+
+
+def _written_calls(steps: list[PlanStep], tools: dict[str, RegisteredTool | None]) -> Iterator[_WrittenCall]:
     for step in steps:
-        _check_call(("steps", step.id, "args"), step.args, tools.get(step.tool), findings)
+        yield _WrittenCall(("steps", step.id, "args"), step.args, tools.get(step.tool))
         if step.undo:
             # Its references were checked with the plan. Found only in a rollback, a slip would be too late.
             args = references.parse(step.undo.args, (), lambda at, message: None)
-            _check_call(("steps", step.id, "undo", "args"), args, tools.get(step.undo.tool), findings)
+            yield _WrittenCall(("steps", step.id, "undo", "args"), args, tools.get(step.undo.tool))
 
 
-def _check_call(at: Location, args: Template, tool: RegisteredTool | None, findings: Findings) -> None:
+def _all_problems(calls: list[_WrittenCall]) -> list[tuple[Location, str]]:
+    return [problem for call in calls for problem in _problems(*call)]
+
+
+def _problems(at: Location, args: Template, tool: RegisteredTool | None) -> Iterator[tuple[Location, str]]:
     if tool is None or not isinstance(args, (Constant, Mapping)):
         return
     skeleton = _skeleton(args)
     if not isinstance(skeleton, dict):
-        findings.add(at, "The arguments must be a mapping.")
+        yield at, "The arguments must be a mapping."
         return
     try:
         skeleton = tool.as_meant(skeleton)
     except InvalidArgs as twice:
-        findings.add(at, twice.message)
+        yield at, twice.message
         return
     for error in islice((e for e in tool.mismatches(skeleton) if _is_certain(e, args)), 10):
         hint = "" if error.instance_path else tool.signature()
-        findings.add(
-            (*at, *error.instance_path), f"Bad arguments for {tool.name}: {describe_mismatch(error)}.{hint}"
-        )
+        yield (*at, *error.instance_path), f"Bad arguments for {tool.name}: {describe_mismatch(error)}.{hint}"
 
 
 def _skeleton(template: Template) -> Json:
