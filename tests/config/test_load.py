@@ -53,9 +53,10 @@ def test_example_loads_and_shows_the_true_defaults():
 
 def test_manual_names_every_key_and_its_example_loads(read):
     page = (ROOT / "docs/configuration.md").read_text()
+    limits = (ROOT / "docs/limits.md").read_text()
     sections = [each for each in settings.Section.__subclasses__() if each.__module__ == settings.__name__]
     keys = {field.name for section in sections for field in structs.fields(section)}
-    assert keys - set(re.findall(r"(?<=[`.])\w+(?=[`.])", page)) == set()
+    assert keys - set(re.findall(r"(?<=[`.])\w+(?=[`.])", page + limits)) == set()
     assert read(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]).settings.servers
 
 

@@ -115,7 +115,8 @@ def call(request, name, args):
 
 def describe(name):
     policy = {"_meta": {"warmline/policy": TOOLS[name][0]}} if TOOLS[name][0] else {}
-    return {"name": name, "inputSchema": {"type": "object", **SCHEMAS.get(name, {})}, **policy}
+    given = json.loads(os.environ.get("SHOP_DEFINITIONS", "{}")).get(name, {})
+    return {"name": name, "inputSchema": {"type": "object", **SCHEMAS.get(name, {})}, **policy, **given}
 
 
 for line in sys.stdin:

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from warmline.api import memory_resource, memory_tools, run_tools
 from warmline.api.results import view_of
-from warmline.base.caller import CALLS_OTHERS
+from warmline.base.caller import CALLS_OTHERS, working_for
 from warmline.base.values import Object
 from warmline.config.settings import Effect, Retry
 from warmline.dispatch.effects import Policy
@@ -144,6 +144,7 @@ class OwnBackend:
     async def send(self, request: BackendRequest) -> Sent:
         caller = replace(request.caller, for_model=True, session=request.session)
         request = structs.replace(request, caller=caller)
+        working_for.set(caller.namespace)
         if request.method == "resources/read":
             return await memory_resource.read(self._facts, request)
         return await self._tools[request.params["name"]](request)

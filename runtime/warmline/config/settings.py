@@ -121,6 +121,7 @@ class Limits(Section, frozen=True, kw_only=True):
     depth: Annotated[int, Meta(ge=8, le=400)] = 200
     steps: Count = 100_000
     in_flight: Count = 10_000
+    recoveries: Annotated[int, Meta(ge=1, le=1000)] = 8
     work: Annotated[float, "duration", Meta(ge=0.1, le=3600)] = 10.0
     calls: Annotated[int, "size", Meta(ge=64 * 1024)] = 64 * MB
     code: CodeLimits = CodeLimits()

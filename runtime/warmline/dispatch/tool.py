@@ -156,10 +156,9 @@ class RegisteredTool:
         if validator and not self.has_aliases and validator.is_valid(args):
             return args
         args = self.as_meant(args)
-        if validator and not validator.is_valid(args):
-            problems = [describe_mismatch(error) for error in islice(self.mismatches(args), 5)]
-            if problems:
-                raise InvalidArgs(f"Bad arguments for {self.name}: {'; '.join(problems)}.{self.signature()}")
+        problems = [describe_mismatch(error) for error in islice(self.mismatches(args), 5)]
+        if problems:
+            raise InvalidArgs(f"Bad arguments for {self.name}: {'; '.join(problems)}.{self.signature()}")
         return args
 
     def as_meant(self, args: Object) -> Object:

@@ -168,6 +168,8 @@ class Recovered:
     """The run's daemon is gone, and this one takes over."""
 
     cancel_asked: bool
+    given_up: bool = False
+    """It has been recovered too often, and ends as it stands."""
 
 
 @dataclass(slots=True)

@@ -13,13 +13,14 @@ from typing import TypeAlias
 import structlog
 from msgspec.structs import replace
 
-from warmline.base import paths, references
+from warmline.base import paths, references, values, workers
 from warmline.base.errors import (
     BadReference,
     Cancelled,
     Internal,
     InvalidArgs,
     NotFound,
+    TooLarge,
     WarmlineError,
 )
 from warmline.base.references import Absent, Location
@@ -37,6 +38,9 @@ from warmline.upstream.sending import Answered
 
 RecordIntent: TypeAlias = Callable[[Intent], Awaitable[None]]
 """Makes the intent durable, or raises, in which case the write is not sent."""
+
+_LEAST_ROOM = 256 * 2**20
+"""Bytes of JSON that a run's steps may give in all, unless four of the largest messages are more."""
 
 _log = structlog.get_logger()
 
@@ -70,6 +74,9 @@ class StepExecutor:
         self._dispatcher = dispatcher
         self._evaluator = evaluator
         self._inner_runs = inner_runs
+        self._unmeasured: list[Json] = []
+        self._size = 0
+        self._measuring = asyncio.Lock()
 
     async def step(self, node: Node, record: RecordIntent, input: InputSource) -> Ended | Expanded | Asked:
         step = node.step
@@ -96,7 +103,12 @@ class StepExecutor:
         outcome = await self._send(node, call, _Recorder(record, step.undo, node.intent))
         if outcome.sent.error and outcome.waits_for:
             return Asked(time.time(), node, outcome.waits_for)
-        return _ended(node, outcome)
+        ended = _ended(node, outcome)
+        if values.is_large(ended.value):
+            self._unmeasured.append(ended.value)
+        else:
+            self._size += len(values.encode(ended.value))
+        return ended
 
     async def undo(self, node: Node, record: RecordIntent, input: InputSource) -> UndoEnded | Asked:
         assert node.intent
@@ -149,6 +161,7 @@ class StepExecutor:
 
     async def _prepare(self, node: Node) -> Object | Ended | Expanded:
         """The arguments of the step's call, or else why it makes none."""
+        await self._check_room()
         step = node.step
         evaluate = self._evaluator.evaluate
         names = {"item": node.item} if node.parent else {}
@@ -163,6 +176,17 @@ class StepExecutor:
                 raise BadReference(f"`for_each` needs a list and got {paths.outline(items)}. Add a `path`.")
             return Expanded(time.time(), node, items)
         return _arguments(await evaluate(step.args, names))
+
+    async def _check_room(self) -> None:
+        """Checked before a call and not after it, so that no write which succeeded is reported as failed."""
+        if self._unmeasured or self._measuring.locked():
+            async with self._measuring:
+                while self._unmeasured:
+                    size = await asyncio.to_thread(values.json_size, self._unmeasured.pop())
+                    self._size += size
+        room = max(_LEAST_ROOM, 4 * workers.pool.largest)
+        if self._size > room:
+            raise TooLarge(f"The run's values are over {room:,} bytes. Split it, or raise limits.message.")
 
     async def _undo_arguments(self, node: Node, intent: Intent, undo: UndoSpec) -> Json:
         names = {"args": intent.args, "result": node.value}

@@ -9,6 +9,7 @@ import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from math import inf
 from typing import TypeAlias
 
@@ -35,13 +36,14 @@ from warmline.dispatch.call import Call, Outcome
 from warmline.dispatch.dispatcher import Dispatcher
 from warmline.dispatch.questions import Questions
 from warmline.results.handles import ResultStore
-from warmline.runs import late, nesting, records, remote
+from warmline.runs import late, nesting, records, recoveries, remote
 from warmline.runs.code.admission import admit_code
 from warmline.runs.code.workers import Workers
 from warmline.runs.events import AnsweredLate, Recovered, ResumeAsked, RollbackAsked, StoredRunEvent, Verdict
 from warmline.runs.journal import Journal
 from warmline.runs.plans.admission import admit
 from warmline.runs.plans.plan import Plan
+from warmline.runs.recoveries import Recoveries
 from warmline.runs.reporter import RunReporter, may_be_running
 from warmline.runs.run import KIND, Node, RunHead, RunState
 from warmline.runs.runner import Runner
@@ -53,6 +55,8 @@ from warmline.store.tags import Tag
 from warmline.upstream.sending import LateReply
 
 _LONGEST_LIST = 1000
+_LOADS = 2
+"""Tries at giving a run up. If even reading it ends the daemon, it is left alone."""
 
 EventFor: TypeAlias = Callable[[RunState], Awaitable[StoredRunEvent]]
 """Says what is to happen to a run that was just loaded."""
@@ -83,6 +87,7 @@ class Runs:
         """Work that must not be left half done."""
         self._watches = Tasks()
         self._late_answers = Tasks()
+        self._delayed: asyncio.Task[None] | None = None
         self._stopping = asyncio.Event()
         store.subscribe(self._on_notice)
 
@@ -243,13 +248,15 @@ class Runs:
 
     async def recover(self) -> None:
         """Carry on every run whose daemon is gone. One that cannot be read does not hold up the others."""
+        delayed = []
         for partition in await self._store.orphans(KIND):
-            try:
-                await self._tasks.finish(self._take_over(partition, self._recovered))
-            except (Leased, CheckFailed):
-                continue  # Another daemon was quicker.
-            except WarmlineError as error:
-                _log.warning("cannot recover a run yet", run=partition.name, error=error.message)
+            counted, versions = await recoveries.read(partition, self._store)
+            if not counted.delay:
+                await self._recover(partition, counted, versions)
+            elif counted.count <= self._settings().limits.recoveries + _LOADS:
+                delayed.append((partition, counted, versions))
+        if delayed and (self._delayed is None or self._delayed.done()):
+            self._delayed = self._watches.spawn(self._recover_later(delayed))
 
     async def expire(self, entry: PartitionEntry, before: float) -> bool:
         """Drop a run that ended before then. One that needs attention waits for it."""
@@ -285,8 +292,12 @@ class Runs:
     async def close(self) -> None:
         self._stopping.set()
         self._late_answers.cancel()
+        if self._delayed:
+            self._delayed.cancel()
         await self._tasks.wait()
-        await asyncio.gather(*(runner.let_go() for runner in self._runners.values()))
+        runners = list(self._runners.values())
+        await asyncio.gather(*(runner.let_go() for runner in runners))
+        await asyncio.gather(*(self._clear_recoveries(runner) for runner in runners))
         self._watches.cancel()
         await self._workers.close()
 
@@ -344,15 +355,58 @@ class Runs:
         await self._hold_handles(plan, caller, run.partition)
         return plan
 
-    async def _recovered(self, run: RunState) -> Recovered:
+    async def _recover_later(self, delayed: list[tuple[Partition, Recoveries, dict[str, int]]]) -> None:
+        """One at a time, the last tried first: if it is the cause, the others are not counted."""
+        delayed.sort(key=lambda each: each[1].latest, reverse=True)
+        await asyncio.sleep(delayed[0][1].delay)
+        for partition, counted, versions in delayed:
+            await self._recover(partition, counted, versions)
+            if runner := self._runners.get(partition):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(runner.at_rest.wait(), 1)
+
+    async def _recover(self, partition: Partition, before: Recoveries, versions: dict[str, int]) -> None:
+        counted = before.next()
+        try:
+            # Before it is loaded, since that too may end the daemon.
+            await recoveries.write(partition, self._store, counted, versions)
+            found = await self._tasks.finish(self._take_over(partition, partial(self._recovered, counted)))
+        except (Leased, CheckFailed):
+            return  # Another daemon was quicker.
+        except WarmlineError as error:
+            _log.warning("cannot recover a run yet", run=partition.name, error=error.message)
+            with suppress(WarmlineError):
+                await recoveries.write(partition, self._store, before, {"head": versions["head"]})
+            return
+        if found.runner:
+            self._watches.spawn(self._clear_recoveries_at_rest(found.runner))
+
+    async def _clear_recoveries_at_rest(self, runner: Runner) -> None:
+        await runner.at_rest.wait()
+        if not runner.finished.done():
+            await self._clear_recoveries(runner)
+
+    async def _clear_recoveries(self, runner: Runner) -> None:
+        """A run that waits for a person, or whose daemon stops in good order, has brought nothing down."""
+        with suppress(WarmlineError):
+            await recoveries.clear(runner.run.partition, self._store)
+
+    async def _recovered(self, counted: Recoveries, run: RunState) -> Recovered:
         if run.head.status != "running":
             raise Leased("It has ended meanwhile.")
         [cancel] = await self._store.get(run.partition, [remote.CANCEL])
         in_flight = [node.write_in_flight for node in run.every_node() if node.write_in_flight]
         for intent in in_flight:
             self._dispatcher.distrust(intent.tool)
-        _log.info("run recovered", run=run.id, in_flight=len(in_flight))
-        return Recovered(cancel_asked=cancel is not None)
+        since_progress = counted.given(run)
+        if since_progress is not counted:
+            await recoveries.write(run.partition, self._store, since_progress, {})
+        given_up = since_progress.count > self._settings().limits.recoveries
+        if given_up:
+            _log.error("run given up; the daemon kept dying while it ran", run=run.id)
+        else:
+            _log.info("run recovered", run=run.id, in_flight=len(in_flight))
+        return Recovered(cancel_asked=cancel is not None, given_up=given_up)
 
     async def _create(self, run: RunState) -> RunReporter:
         start = await run_in_thread_if(len(run.nodes) > 1000, records.start_of, run)
@@ -382,7 +436,14 @@ class Runs:
             raise records.not_found(partition)
         run = await records.load(partition, self._store, self._results)
         plan = run.plan
-        changed = revise(run, await event_for(run))
+        event = await event_for(run)
+        changed = revise(run, event)
+        goes_on = not (isinstance(event, Recovered) and event.given_up)
+        deletes = [remote.CANCEL]
+        if not isinstance(event, Recovered):
+            deletes.append(recoveries.KEY)
+        if not goes_on:
+            run.head.ended = time.time()
         puts = {"head": values.encode(run.head)}
         if run.plan is not plan:
             puts["start"] = records.start_of(run)
@@ -390,12 +451,17 @@ class Runs:
             partition,
             puts,
             await records.batch_of(run, changed, (), self._results),
-            deletes=[remote.CANCEL],
+            deletes=deletes,
             versions={"head": version or head.version},
             lengths={records.LOG: length},
             claim=True,
         )
-        return self._launch(run, await self._store.commit(commit))
+        fence = await self._store.commit(commit)
+        if goes_on:
+            return self._launch(run, fence)
+        await self._store.commit(Commit(partition, fence=fence, release=True, notify=True))
+        self.ended[run.head.status] += 1
+        return self._reporter(run, None)
 
     def _launch(self, run: RunState, fence: int) -> RunReporter:
         journal = Journal(run, fence, self._store, self._results)

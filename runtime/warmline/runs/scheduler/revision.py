@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from warmline.base.errors import Conflict, InvalidRequest, OutcomeUnknown, ToolError, did_you_mean
+from warmline.base.errors import Cancelled, Conflict, InvalidRequest, OutcomeUnknown, ToolError, did_you_mean
 from warmline.base.references import references
 from warmline.base.values import Object
 from warmline.dispatch.effects import TRAITS
@@ -18,6 +18,10 @@ from warmline.runs.script import ScriptState, step_of
 
 _RUN_AGAIN = ("failed", "cancelled", "skipped", "undone")
 _NAMED = 20
+_GIVEN_UP = (
+    "The daemon kept dying while this run made no progress, so it may be the cause. "
+    "Mend it and resume it, or raise limits.recoveries."
+)
 
 
 def revise(run: RunState, event: StoredRunEvent) -> list[Node]:
@@ -25,7 +29,7 @@ def revise(run: RunState, event: StoredRunEvent) -> list[Node]:
     revision = _Revision(run)
     match event:
         case Recovered():
-            revision.recover(event.cancel_asked)
+            revision.recover(event.cancel_asked, event.given_up)
         case RollbackAsked():
             revision.settle(event.verdicts)
             revision.roll_back(event.to)
@@ -50,7 +54,7 @@ class _Revision:
         self._run = run
         self._nodes = {node.id: node for node in run.every_node()}
 
-    def recover(self, cancel_asked: bool) -> None:
+    def recover(self, cancel_asked: bool, given_up: bool) -> None:
         """A write caught in flight is unknown. A call that may be repeated is sent again, with its key."""
         head = self._run.head
         if cancel_asked:
@@ -58,13 +62,18 @@ class _Revision:
         # The output of code is recorded only with the end of its run.
         if not head.rolling_back and (head.code_status == "succeeded" or not head.halted):
             head.code_status = None
+        if given_up:
+            head.status = "needs_attention"
+            head.error = Cancelled(_GIVEN_UP).brief()
         for node in self._nodes.values():
             intent = node.write_in_flight
             if node.status in ("running", "waiting"):
                 node.status = "pending"
+                if given_up:
+                    self._touch(node)
             if node.undoing and node.undoing.status == "waiting":
                 node.undoing = node.undoing.before_waiting()
-            if intent is None or intent.may_follow_crash:
+            if intent is None or (intent.may_follow_crash and not given_up):
                 continue
             node.status = "unknown"
             if node.undoing:
