@@ -1,4 +1,4 @@
-"""A client that gives the daemon heavy work: neighbour.py SOCKET
+"""A client that gives the daemon heavy work: neighbour.py SOCKET FOLDER
 
 Each line of input names a job. It prints `ready` once the job is prepared, does the job at the next line,
 and prints `done` once the outcome has been checked.
@@ -7,7 +7,12 @@ and prints `done` once the outcome has been checked.
 import json
 import sys
 import time
+from contextlib import ExitStack
+from functools import cache
 from itertools import count
+from pathlib import Path
+
+import loads
 
 import warmline
 
@@ -41,14 +46,21 @@ def prepare(client, job):
     return lambda: (outcome := session.compact()).after < outcome.before
 
 
-def main(socket):
-    with warmline.connect(socket=socket) as client:
-        for job in sys.stdin:
-            work = prepare(client, job.strip())
+def main(socket, folder):
+    with warmline.connect(socket=socket) as client, ExitStack() as clients:
+
+        @cache
+        def load(name):
+            own = clients.enter_context(warmline.connect(socket=socket, namespace=name))
+            return getattr(loads, name)(own, Path(folder))
+
+        for line in sys.stdin:
+            job = line.strip()
+            work = load(job) if hasattr(loads, job) else prepare(client, job)
             print("ready", flush=True)
             sys.stdin.readline()
             print("done" if work() else "wrong", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -47,7 +47,7 @@ def call(name, arguments):
     return f'{{"content":[{{"type":"text","text":{json.dumps(text)}}}]}}'
 
 
-def outcome(method, params):
+def outcome(method, params, tools, call):
     if method == "tools/call":
         return "result", call(params["name"], params["arguments"])
     if method == "tools/list":
@@ -60,12 +60,12 @@ def outcome(method, params):
     return "error", json.dumps({"code": -32601, "message": "Method not found"})
 
 
-def answer(line, ready, sleeping):
+def answer(line, ready, sleeping, tools, call):
     message = json.loads(line)
     if "id" not in message:
         return
     params = message.get("params") or {}
-    field, body = outcome(message["method"], params)
+    field, body = outcome(message["method"], params, tools, call)
     reply = f'{{"jsonrpc":"2.0","id":{json.dumps(message["id"])},"{field}":{body}}}\n'
     if params.get("name") == "sleep":
         heapq.heappush(sleeping, (time.monotonic() + params["arguments"]["ms"] / 1000, reply))
@@ -73,7 +73,7 @@ def answer(line, ready, sleeping):
         ready.append(reply)
 
 
-def main():
+def main(tools, call):
     rest, sleeping = b"", []
     while True:
         ready = []
@@ -82,7 +82,7 @@ def main():
                 return
             *lines, rest = (rest + chunk).split(b"\n")
             for line in lines:
-                answer(line.decode(), ready, sleeping)
+                answer(line.decode(), ready, sleeping, tools, call)
         while sleeping and sleeping[0][0] <= time.monotonic():
             ready.append(heapq.heappop(sleeping)[1])
         sys.stdout.buffer.write("".join(ready).encode())
@@ -90,4 +90,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(tools, call)

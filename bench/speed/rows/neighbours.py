@@ -2,39 +2,85 @@
 
 import select
 import subprocess
+import sys
 from statistics import median
 from time import perf_counter
 
 import warmline
 from bench.speed.lines import compare
 from bench.speed.measure import check
-from bench.speed.processes import daemon, program, running, tool_server
+from bench.speed.processes import configure, program, running, serving, tool_server
 from bench.speed.rows.calls import echoing_blocking
+from warmline.base.locate import locate
 
 _JOBS = {"text": "a 20 MB text", "records": "20 MB of JSON records", "compaction": "a compaction"}
+_LOADS = {
+    "doubling_path": "a path that doubles 40 times",
+    "repeated_text": "a `$text` of 1 GB",
+    "slow_pattern": "a slow pattern on 40 KB",
+    "slow_selects": "18 slow selects",
+    "pages": "pages of 300,000 rows",
+    "full_memo": "an overflowing memo",
+    "shared_arguments": "300 writes of 100 KB",
+    "hidden_state": "assemblies over 5,000 keys",
+    "erasure": "erasure in a 40 MB store",
+    "many_runs": "listings of 40,000 runs",
+    "many_connections": "1,100 new connections",
+    "abandoned_greps": "8 abandoned greps",
+    "endless_query": "an endless SQL query",
+    "big_watch": "a watch on 40,000 folders",
+}
+"""By their functions in `programs/loads.py`."""
 _INTERVAL = 0.001
 
 
 async def neighbours(bench):
     # The large results have a server to themselves, or they would hold up its pipe whatever the daemon did.
-    async with daemon(bench.folder, {"bench": tool_server(), "large": tool_server()}) as service:
+    config = configure(bench.folder, _servers(), memo={"max_size": "32MB"})
+    (config.parent / "files").mkdir()
+    loads = list(_LOADS)[:1] if bench.quick else _LOADS
+    async with serving(
+        [sys.executable, "-m", "warmline.daemon", str(config)], locate(config).socket
+    ) as service:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
         with (
             warmline.connect(socket=service.address) as client,
-            running(program("neighbour", service.address), **pipes) as neighbour,
+            running(program("neighbour", service.address, config.parent), **pipes) as neighbour,
         ):
             call = echoing_blocking(client, "bench__echo")
             figures = await bench.interleave(
                 {job: _beside(call, neighbour, job) for job in ("nothing", *_JOBS)}
             )
+            # Each load leaves the store larger, so these come after the others.
+            figures |= await bench.interleave({job: _beside(call, neighbour, job) for job in loads})
     alone = figures["nothing"]
+    shown = [(job, figure) for job in _JOBS for figure in ("median", "p99")]
+    shown += [(job, "p99") for job in loads]
+    names = _JOBS | _LOADS
     return [
         compare(
-            f"Small calls beside {what}, {figure}", "ms", figure, figures[job], "Alone", alone, share=True
+            f"Small calls beside {names[job]}, {figure}",
+            "ms",
+            figure,
+            figures[job],
+            "Alone",
+            alone,
+            share=True,
         )
-        for job, what in _JOBS.items()
-        for figure in ("median", "p99")
+        for job, figure in shown
     ]
+
+
+def _servers():
+    command, *args = program("load_server")
+    rules = {name: {"effect": "read"} for name in ("large_*", "text", "rows")}
+    rules["memoized_rows"] = {"effect": "read", "ttl": "1s"}
+    return {
+        "bench": tool_server(),
+        "large": {"command": command, "args": args, "tools": rules},
+        "files": {"python": "warmline_tools.files", "args": ["files"]},
+        "sql": {"python": "warmline_tools.sql", "args": ["app.db"]},
+    }
 
 
 def _beside(call, neighbour, job):
