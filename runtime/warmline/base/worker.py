@@ -24,7 +24,7 @@ largest = 0
 
 
 @dataclass(slots=True)
-class Job:
+class WorkerJob:
     function: Callable[..., Any]
     args: tuple[Any, ...]
     seconds: float
@@ -55,7 +55,7 @@ def serve() -> None:
     kept = None
     while True:
         try:
-            job: Job = pickle.load(sys.stdin.buffer)
+            job: WorkerJob = pickle.load(sys.stdin.buffer)
         except EOFError:
             return
         largest = job.largest

@@ -46,7 +46,7 @@ class Reused:
     """Bytes are JSON, which the worker decodes."""
 
 
-class _Process:
+class _WorkerProcess:
     """A process, and the thread that talks to it. That lets go of the interpreter for each 64 KB."""
 
     def __init__(self) -> None:
@@ -65,7 +65,7 @@ class _Process:
     def is_alive(self) -> bool:
         return self._child.poll() is None
 
-    async def do(self, job: worker.Job) -> worker.Reply:
+    async def do(self, job: worker.WorkerJob) -> worker.Reply:
         return await asyncio.wrap_future(self._thread.submit(self._exchange, job))
 
     def end(self) -> None:
@@ -73,7 +73,7 @@ class _Process:
         self._thread.submit(self._reap)
         self._thread.shutdown(wait=False)
 
-    def _exchange(self, job: worker.Job) -> worker.Reply:
+    def _exchange(self, job: worker.WorkerJob) -> worker.Reply:
         assert self._child.stdin
         assert self._child.stdout
         try:
@@ -108,8 +108,8 @@ class WorkerPool:
         """The processor time that a job may take."""
         self.largest = 64 * 2**20
         """The bytes of JSON that a path or a template may build."""
-        self._idle: list[_Process] = []
-        self._busy: set[_Process] = set()
+        self._idle: list[_WorkerProcess] = []
+        self._busy: set[_WorkerProcess] = set()
         self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     async def run(self, namespace: str, function: Callable[..., T], /, *args: Any) -> T:
@@ -121,7 +121,7 @@ class WorkerPool:
         async with self._turns.setdefault(namespace, asyncio.Semaphore(PER_NAMESPACE)):
             process = self._take(reused)
             try:
-                job = worker.Job(function, args, self.seconds, self.largest)
+                job = worker.WorkerJob(function, args, self.seconds, self.largest)
                 if reused:
                     job.args = args[1:]
                     job.uses_kept = True
@@ -145,7 +145,7 @@ class WorkerPool:
         for process in list(self._idle):
             self._retire(process)
 
-    def _take(self, reused: Reused | None) -> _Process:
+    def _take(self, reused: Reused | None) -> _WorkerProcess:
         for dead in [each for each in self._idle if not each.is_alive]:
             self._retire(dead)
         if self._idle:
@@ -157,24 +157,24 @@ class WorkerPool:
             raise Overloaded(f"{MOST} slow paths and schemas are being worked on. Try again.")
         else:
             try:
-                process = _Process()
+                process = _WorkerProcess()
             except OSError as error:
                 raise Overloaded(f"A worker process cannot start: {error}. Try again.") from error
         self._busy.add(process)
         return process
 
-    def _rest(self, process: _Process) -> None:
+    def _rest(self, process: _WorkerProcess) -> None:
         process.idle_timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._retire, process)
         self._idle.append(process)
         if len(self._idle) > _MOST_IDLE:
             self._retire(self._idle[0])
 
-    def _wake(self, process: _Process) -> None:
+    def _wake(self, process: _WorkerProcess) -> None:
         assert process.idle_timer
         process.idle_timer.cancel()
         self._idle.remove(process)
 
-    def _retire(self, process: _Process) -> None:
+    def _retire(self, process: _WorkerProcess) -> None:
         self._wake(process)
         process.end()
 
