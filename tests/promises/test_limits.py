@@ -3,6 +3,7 @@
 import json
 import re
 import resource
+import socket
 import sys
 from contextlib import closing
 from uuid import uuid4
@@ -234,3 +235,10 @@ def test_slow_work_holds_up_no_other_namespace_and_ends_when_cancelled(daemon, s
         line.cancel(request)
     assert {line.failure(request).kind for request in requests} == {"cancelled"}
     until(lambda: not any(map(alive, busy)), "the workers to end")
+
+
+def test_large_reply_and_those_behind_it_reach_a_client_that_has_finished_sending(line):
+    values = [ROWS, "small", ROWS]
+    requests = [line.send("tools.call", tool="shop__echo", args={"value": value}) for value in values]
+    line.socket.shutdown(socket.SHUT_WR)
+    assert [line.result(request)["value"] for request in requests] == values

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from warmline.base import pieces, values
 from warmline.base.errors import InvalidRequest, TooLarge, WarmlineError
-from warmline.rpc.codec import CLIENT_MSGPACK, JSON, MSGPACK, Envelope
+from warmline.rpc.codec import CLIENT_MSGPACK, JSON, MSGPACK, Envelope, encode_in_pieces
 from warmline.rpc.framing import Oversized
 
 each_codec = pytest.mark.parametrize("codec", [JSON, MSGPACK], ids=["json", "msgpack"])
@@ -105,3 +105,11 @@ def test_id_among_the_parameters_is_not_taken_for_the_requests(codec):
     data = codec.encode({"method": "m", "params": {"pad": "x" * 5000, "id": 7}})
     assert codec.salvage(data).id is None
     assert codec.salvage(Oversized(data[:1024], data[-1024:])).id is None
+
+
+@pytest.mark.parametrize("chosen", [JSON, MSGPACK], ids=["json", "msgpack"])
+def test_encoding_in_pieces_gives_the_same_bytes(chosen):
+    rows = [{"id": number, "name": "é" * (number % 9)} for number in range(70_000)]
+    keyed = {f"k{number}": [number] for number in range(3000)}
+    message = {"id": 1, "result": {"rows": rows, "keyed": keyed, "few": [rows[:3000], "x" * 300_000, {}, []]}}
+    assert encode_in_pieces(chosen, message) == chosen.encode(message)

@@ -7,6 +7,8 @@ long as it took. Finding where the members end is about ten times as quick as bu
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import islice
 
 from msgspec import Raw
@@ -42,39 +44,55 @@ def decode(data: bytes | Raw, piece: int = LARGE, levels: int = _LEVELS) -> Json
     return decoded
 
 
-def encode(value: Json) -> bytes:
-    """As `values.encode`, writing about `LARGE` bytes at once."""
-    parts: list[bytes] = []
-    _encode(value, parts, _LEVELS)
-    return b"".join(parts)
+@dataclass(frozen=True, slots=True)
+class Notation:
+    """How a format writes the members of an object or a list."""
+
+    encode: Callable[[Json], bytes]
+    ends: Callable[[bool, int], tuple[bytes, bytes]]
+    """What stands before and after them, given whether it is an object, and how many they are."""
+    comma: bytes = b""
+    colon: bytes = b""
 
 
-def _encode(value: Json, parts: list[bytes], levels: int) -> None:
+def _brackets(is_object: bool, count: int) -> tuple[bytes, bytes]:
+    return (b"{", b"}") if is_object else (b"[", b"]")
+
+
+JSON = Notation(values.encode, _brackets, b",", b":")
+
+
+def encode(value: Json, notation: Notation = JSON) -> bytes:
+    """As the notation's `encode`, writing about `LARGE` bytes at once."""
+    return b"".join(_encode(value, notation, _LEVELS))
+
+
+def _encode(value: Json, notation: Notation, levels: int) -> list[bytes]:
     if not (levels and isinstance(value, (dict, list)) and values.is_large(value)):
-        parts.append(values.encode(value))
-    elif len(value) > _FEW:
-        _encode_slices(value, parts)
+        return [notation.encode(value)]
+    opening, closing = notation.ends(isinstance(value, dict), len(value))
+    parts = [opening]
+    if len(value) > _FEW:
+        for members in _slices(value, notation):
+            parts += (members, notation.comma)
     elif isinstance(value, dict):
-        for index, (key, member) in enumerate(value.items()):
-            parts.append(b"%b%b:" % (b"," if index else b"{", values.encode(key)))
-            _encode(member, parts, levels - 1)
-        parts.append(b"}")
+        for key, member in value.items():
+            parts += (notation.encode(key), notation.colon)
+            parts += (*_encode(member, notation, levels - 1), notation.comma)
     else:
-        for index, member in enumerate(value):
-            parts.append(b"," if index else b"[")
-            _encode(member, parts, levels - 1)
-        parts.append(b"]")
+        for member in value:
+            parts += (*_encode(member, notation, levels - 1), notation.comma)
+    parts[-1] = closing
+    return parts
 
 
-def _encode_slices(value: list[Json] | dict[str, Json], parts: list[bytes]) -> None:
+def _slices(value: list[Json] | dict[str, Json], notation: Notation) -> Iterator[bytes]:
     """Many members are taken to be alike, since weighing each would cost more than encoding it."""
     is_object = isinstance(value, dict)
     members = iter(value.items() if isinstance(value, dict) else value)
-    opening, closing = (b"{", b"}") if is_object else (b"[", b"]")
     count = 1
     while chosen := list(islice(members, count)):
-        data = values.encode(dict(chosen) if is_object else chosen)
-        parts += (opening, data[1:-1])
-        opening = b","
+        data = notation.encode(dict(chosen) if is_object else chosen)
+        opening, closing = notation.ends(is_object, len(chosen))
+        yield data[len(opening) : len(data) - len(closing)]
         count = max(1, min(2 * count, count * LARGE // len(data)))
-    parts.append(closing)

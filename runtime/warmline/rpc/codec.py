@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import msgpack
@@ -166,6 +166,20 @@ class _Msgpack(_ClientMsgpack):
     def decode(self, data: bytes, depth: int) -> Json:
         values.check(message := super().decode(data, depth), depth)
         return message
+
+
+def encode_in_pieces(codec: Codec, message: Object) -> bytes:
+    """As `codec.encode`, for a thread: it keeps the interpreter only briefly."""
+    if codec.binary:
+        return pieces.encode(message, pieces.Notation(codec.encode, _msgpack_ends))
+    return pieces.encode(message, replace(pieces.JSON, encode=codec.encode))
+
+
+def _msgpack_ends(is_object: bool, count: int) -> tuple[bytes, bytes]:
+    packer = msgpack.Packer()
+    if is_object:
+        return packer.pack_map_header(count), b""
+    return packer.pack_array_header(count), b""
 
 
 def _has_error_flag(reader: msgpack.Unpacker) -> bool:

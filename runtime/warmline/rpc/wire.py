@@ -8,9 +8,9 @@ from functools import partial
 from typing import cast
 
 from warmline.base.errors import TooLarge, Unavailable, WarmlineError
-from warmline.base.values import LARGE, Json, Object
+from warmline.base.values import LARGE, Json, Object, weight
 from warmline.rpc.busy_poll import BusyPoll
-from warmline.rpc.codec import JSON, MSGPACK, Codec
+from warmline.rpc.codec import JSON, MSGPACK, Codec, encode_in_pieces
 from warmline.rpc.framing import Frames, Framing, Lines, Oversized
 from warmline.rpc.peer import Peer
 
@@ -22,6 +22,8 @@ _SILENCE = 0.25
 """Seconds without a byte after which an oversized frame is refused unfinished: it may be no frame at all."""
 SLACK = 192 * 1024 * 1024
 """WebSocket cannot skip a message. One this far past the limit is still read, so that only its call fails."""
+_HEAVY = 8 * LARGE
+"""The weight of a result that takes long enough to encode for a thread to do it."""
 _BATCH = 4096
 """Bytes that go without waiting for the turn's end, so that the other process works while this one does."""
 
@@ -49,6 +51,7 @@ class Wire(asyncio.Protocol):
         self._batch_size = 0
         self._stall: asyncio.TimerHandle | None = None
         self._flush_due = self._decoding = self._paused = self._eof = self._closing = self._ended = False
+        self._encodes_in_thread = self._encoding = self._pumping = False
         self._reason: WarmlineError = Unavailable("The connection closed.")
 
     def _wrap(self, payload: bytes) -> bytes:
@@ -80,14 +83,17 @@ class Wire(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._end_stall()
-        while self._held and not self._stall:
+        self._send_held()
+
+    def _send_held(self) -> None:
+        while self._held and not (self._stall or self._encoding):
             self._encode(self._held.popleft())
         if self._closing:
             self._loop.call_soon(self.close)
         self._pump()
 
     def send(self, message: Object) -> None:
-        if self._stall:
+        if self._stall or self._encoding:
             self._held.append(message)
         else:
             self._encode(message)
@@ -95,7 +101,7 @@ class Wire(asyncio.Protocol):
     def close(self) -> None:
         """Start no more requests, since none could be answered. Held replies go as the client reads."""
         self._closing = self._serving
-        if not self._held:
+        if not (self._held or self._encoding):
             self._flush()
             self._transport.close()
 
@@ -107,6 +113,12 @@ class Wire(asyncio.Protocol):
             self._pump()
 
     def _encode(self, message: Object) -> None:
+        # A reply that is known at once, such as a memo hit, is too quick to bear the weighing.
+        if self._encodes_in_thread and not self._pumping and _is_heavy(message.get("result")):
+            self._encoding = True
+            work = self._loop.run_in_executor(None, encode_in_pieces, self.codec, message)
+            work.add_done_callback(partial(self._encoded, message["id"]))
+            return
         try:
             payload = self.codec.encode(message)
         except WarmlineError as error:
@@ -114,10 +126,23 @@ class Wire(asyncio.Protocol):
                 raise
             if "id" not in message:
                 return
-            payload = self.codec.encode({"jsonrpc": "2.0", "id": message["id"], "error": error.to_wire()})
+            payload = self._refusal(message["id"], error)
         if len(payload) > self._limit and not self._serving:
             raise self._too_large()
         self._write(self._wrap(payload))
+
+    def _encoded(self, request_id: Json, work: asyncio.Future[bytes]) -> None:
+        self._encoding = False
+        try:
+            payload = work.result()
+        except WarmlineError as error:
+            payload = self._refusal(request_id, error)
+        if not self._transport.is_closing():
+            self._write(self._wrap(payload))
+        self._send_held()
+
+    def _refusal(self, request_id: Json, error: WarmlineError) -> bytes:
+        return self.codec.encode({"jsonrpc": "2.0", "id": request_id, "error": error.to_wire()})
 
     def _write(self, data: bytes) -> None:
         self._batch.append(data)
@@ -151,19 +176,21 @@ class Wire(asyncio.Protocol):
         peer = self._peer
         was_due = self._flush_due
         self._flush_due = True  # Replies wait for the flush below, so that they go in one write.
+        self._pumping = True
         try:
-            while (
-                inbox and not (self._stall or self._decoding or self._closing) and len(peer.serving) < WINDOW
-            ):
+            while inbox and len(peer.serving) < WINDOW:
+                if self._stall or self._decoding or self._encoding or self._closing:
+                    break
                 self._deliver(inbox.popleft())
         finally:
+            self._pumping = False
             self._flush_due = was_due
         self._flush()
         if self._ended:
             if not self._decoding:
                 peer.lose(self._reason)
         elif self._eof:
-            if not (inbox or self._decoding or self._held or peer.serving):
+            if not (inbox or self._decoding or self._encoding or self._held or peer.serving):
                 self.close()
         elif self._paused != bool(inbox) and not self._transport.is_closing():
             self._paused = not self._paused
@@ -220,6 +247,7 @@ class StreamWire(Wire):
 
     def __init__(self, peer: Peer, codec: Codec | None, *, limit: int, depth: int, serving: bool) -> None:
         super().__init__(peer, codec or JSON, limit=limit, depth=depth, serving=serving)
+        self._encodes_in_thread = serving
         self._decided = codec is not None
         self._framing: Framing = Frames(limit) if self.codec.binary else Lines(limit, replies=not serving)
         self._silence: asyncio.TimerHandle | None = None
@@ -251,3 +279,7 @@ class StreamWire(Wire):
 
     def _wrap(self, payload: bytes) -> bytes:
         return self._framing.wrap(payload)
+
+
+def _is_heavy(result: Json) -> bool:
+    return weight(result, _HEAVY) >= _HEAVY

@@ -63,7 +63,9 @@ def estimate(text: str) -> int:
     """About how many tokens the text takes, and seldom fewer. Only the empty text takes none."""
     chunks = (_PIECES.findall(text, start, start + _CHUNK) for start in range(0, len(text), _CHUNK))
     hundredths = sum(sum(map(_hundredths, pieces)) for pieces in chunks)
-    hundredths += sum(_unfamiliar_hundredths(phrase[0]) for phrase in _PHRASE.finditer(text))
+    # In chunks too, since a search keeps the interpreter until it finds something.
+    for start in range(0, len(text), _CHUNK):
+        hundredths += sum(map(_unfamiliar_hundredths, _PHRASE.findall(text, start, start + _CHUNK)))
     return ceil(hundredths / 100)
 
 
