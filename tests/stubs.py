@@ -162,3 +162,13 @@ class Scripted(Stub):
     def reply(self):
         reply = self.replies.pop(0)
         return reply() if callable(reply) else reply
+
+
+def completion(content=None, calls=()):
+    message = {"role": "assistant", "content": content}
+    for number, (name, args) in enumerate(calls):
+        function = {"name": name, "arguments": json.dumps(args)}
+        call = {"id": f"{name}-{number}", "type": "function", "function": function}
+        message.setdefault("tool_calls", []).append(call)
+    choice = {"index": 0, "message": message, "finish_reason": "stop"}
+    return {"id": "c", "object": "chat.completion", "created": 1, "model": "m", "choices": [choice]}

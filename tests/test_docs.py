@@ -2,45 +2,19 @@
 
 import ast
 import json
-import os
 import re
 import shlex
-import subprocess
 import sys
 from contextlib import closing
-from pathlib import Path
-from textwrap import dedent
-from typing import NamedTuple
 
 import click
 import pytest
 
-from tests.harness import ROOT, missing
+from tests.manual import BLOCKS, FENCE, PAGES, Reader, example
 from warmline import cli
 from warmline.base.documents import read_document
-from warmline.base.locate import locate
-from warmline.client import process
 from warmline.config.load import load
 from warmline.runs.plans import plan
-
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-GIT_SERVER = ROOT / ".tools/servers/bin/mcp-server-git"
-FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
-
-
-class Block(NamedTuple):
-    page: str
-    line: int
-    language: str
-    text: str
-
-
-BLOCKS = [
-    Block(page.name, text.count("\n", 0, found.start()) + 1, found[1], dedent(found[2]))
-    for page in PAGES
-    for text in [page.read_text()]
-    for found in FENCE.finditer(text)
-]
 
 
 def each_block(language):
@@ -48,15 +22,11 @@ def each_block(language):
     return pytest.mark.parametrize("block", blocks, ids=lambda block: f"{block.page}:{block.line}")
 
 
-def example(page, words):
-    """The first block of the page that holds these words."""
-    return next(block.text for block in BLOCKS if block.page == page and words in block.text)
-
-
 @each_block("yaml")
 def test_yaml_is_a_config_or_a_plan(block, tmp_path, monkeypatch):
     for name in re.findall(r"\$\{(\w+)", block.text):
         monkeypatch.setenv(name, f"a-long-enough-value-for-{name}")
+    (tmp_path / ".env").touch()
     (path := tmp_path / "example.yaml").write_text(block.text)
     if "steps" in (value := read_document(path).value):
         plan.parse(value, 100, findings := plan.Findings())
@@ -112,48 +82,17 @@ def test_wrong_command_and_wrong_option_are_noticed():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_into_a_page_name_one_of_its_headings(page):
+def test_links_lead_to_a_file_and_to_one_of_its_headings(page):
     for name, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", FENCE.sub("", page.read_text())):
+        path = page.parent / name if name else page
+        assert path.exists()
         if anchor:
-            path = page.parent / name if name else page
             headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
 
 
-class Reader:
-    """Someone who types the examples into a git repository of their own."""
-
-    def __init__(self, folder):
-        self.folder = folder
-        path = os.pathsep.join([str(Path(sys.executable).parent), str(GIT_SERVER.parent), os.environ["PATH"]])
-        self.env = os.environ | {"PATH": path, "HOME": str(folder), "HF_HUB_OFFLINE": "1"}
-        self.write("README.md", "Hello.\n")
-        self.shell("git init -q; git add .; git -c user.name=a -c user.email=a@example.com commit -qm First")
-
-    def write(self, name, text):
-        (self.folder / name).parent.mkdir(exist_ok=True)
-        (self.folder / name).write_text(text)
-
-    def run(self, *command):
-        done = subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    def shell(self, text):
-        return self.run("sh", "-ec", text)
-
-    def python(self, *texts):
-        return self.run(sys.executable, "-c", "\n".join(texts))
-
-    def close(self):
-        if (config := self.folder / "warmline.yaml").exists():
-            process.stop(locate(config))
-
-
 @pytest.fixture
 def reader(tmp_path):
-    if not GIT_SERVER.exists():
-        missing("the git server from `make servers`")
     with closing(Reader(tmp_path)) as reader:
         yield reader
 

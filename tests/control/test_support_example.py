@@ -9,18 +9,9 @@ import pytest
 
 from tests import stubs
 from tests.harness import ROOT
+from tests.stubs import completion
 
 pytestmark = pytest.mark.slow
-
-
-def completion(content=None, calls=()):
-    message = {"role": "assistant", "content": content}
-    for number, (name, args) in enumerate(calls):
-        function = {"name": name, "arguments": json.dumps(args)}
-        call = {"id": f"{name}-{number}", "type": "function", "function": function}
-        message.setdefault("tool_calls", []).append(call)
-    choice = {"index": 0, "message": message, "finish_reason": "stop"}
-    return {"id": "c", "object": "chat.completion", "created": 1, "model": "m", "choices": [choice]}
 
 
 def test_large_refund_waits_for_the_approve_command_across_a_restart(tmp_path):
