@@ -204,6 +204,7 @@ REQUESTS = {
     "calls.list": lambda s, _: {"limit": 20},
     "calls.list, a later page": lambda s, _: s.halfway("calls.list"),
     "calls.list, of a session": lambda s, _: {"session": "s1"},
+    "calls.get": lambda s, _: {"call": s.write()},
     "calls.undo": lambda s, _: {"call": s.write()},
     "sessions.append": lambda s, _: {"session": s.session(), "messages": [HELLO]},
     "sessions.run_tools": lambda s, _: {"session": s.turn(answered=False)},

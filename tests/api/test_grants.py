@@ -107,6 +107,7 @@ def attempts(handle, assembly):
         "memory.store": [({"items": [{"id": "m", "text": "mine"}]}, None)],
         "memory.forget": [({"ids": ["m"]}, None), ({"entity": "e"}, None)],
         "calls.list": [({"tool": "shop__[!e]*"}, None), ({"tool": "warmline__*"}, None)],
+        "calls.get": [({"call": "c_0"}, "not_found")],
         "calls.undo": [({"call": "c_0"}, "not_found")],
         "questions.list": [({"status": "all"}, None)],
         "questions.watch": [({}, None)],

@@ -328,3 +328,41 @@ def test_calls_go_on_while_the_store_is_down_and_are_logged_once_it_is_back(daem
         redis.start()
         until(lambda: "store" in wl.ask("hello"))
         until(lambda: logged(wl, "args") == [({"n": 1},), ({"n": 2},)])
+
+
+def test_calls_are_found_by_text_and_by_status(line):
+    line.call("shop__echo", {"value": 'C:\\Zoë "x"'}, session="Night")
+    line.refused("tools.call", tool="shop__put", args={"value": "secret"})
+    line.refused("tools.call", tool="shop__charge", args={"value": 500}, wait=False)
+    answer(line, "decline")
+    line.refused("tools.call", tool="shop__refund", wait=False)
+    searches = [
+        ({"query": 'c:\\ZOË "'}, ["echo"]),
+        ({"query": '"value":500'}, ["charge"]),
+        ({"query": "night"}, ["echo"]),
+        ({"query": "*"}, []),
+        ({"status": "failed"}, ["put", "charge"]),
+        ({"status": "denied", "query": "charge"}, ["charge"]),
+        ({"status": "input_required"}, ["refund"]),
+    ]
+    for filters, tools in searches:
+        assert logged(line, "tool", **filters) == [(f"shop__{tool}",) for tool in tools], filters
+    assert "only read" in line.ask("calls.get", call=logged(line)[0]["call"])["no_undo"]
+
+
+def test_neither_a_search_nor_an_undos_preview_spells_out_a_secret(daemon, shop):
+    rules = {"charge": {"undo": {"tool": "shop__refund", "args": {"value": {"$from": "result"}}}}}
+    running = daemon({"servers": {"shop": shop.server(tools=rules)}})
+    line = running.start()
+    line.value("shop__charge", value="hunter2-hunter2")
+    [entry] = logged(line, query="hunter")
+    tokens = [{"token": "hunter2-hunter2"}, {"token": "narrow-token", "tools": ["shop__charge"]}]
+    running.stop()
+    running.configure({"http": {"listen": "127.0.0.1:0", "tokens": tokens}})
+    line = running.start()
+    assert logged(line, query="hunter") == []
+    with warmline.connect(socket=running.socket) as client:
+        assert client.calls.get(entry["call"]).undo == {"tool": "shop__refund", "args": {"value": "***"}}
+    narrow = Bearer(line.ask("status")["url"], "narrow-token").ask("calls.get", call=entry["call"])
+    assert "undo" not in narrow
+    assert "grant does not cover" in narrow["no_undo"]

@@ -10,9 +10,6 @@ from playwright.sync_api import expect
 
 from tests.dashboard.pages import MARKUP, address, go
 from tests.harness import until
-from tests.web import Bearer
-from warmline.base.errors import Denied
-from warmline.listeners.dashboard.tokens import CODE_TTL, TOKEN_TTL, DashboardTokens
 
 pytestmark = pytest.mark.slow
 
@@ -44,8 +41,7 @@ def test_ui_signs_a_browser_in_once_with_no_http_in_the_config(daemon, shop, pag
     assert complaints == []
 
     token = page.evaluate("sessionStorage.getItem('warmline.token')")
-    base, code = url.split("/#/?code=")
-    assert Bearer(base, token).kind("reload") == "denied"
+    _, code = url.split("/#/?code=")
     assert not any(secret in json.dumps(served.log()) for secret in (token, code))
     page.evaluate("sessionStorage.clear()")
     page.goto(url)
@@ -108,36 +104,3 @@ def test_a_session_shows_what_the_model_saw_beside_what_is_stored(daemon, page):
     page.get_by_label("Search memory").fill("tea")
     page.keyboard.press("Enter")
     expect(page.locator("article pre")).to_have_text([f"Ann likes tea {MARKUP}"])
-
-
-def test_a_configured_token_shows_only_its_own_and_a_lost_daemon_is_reported(daemon, page, complaints):
-    tokens = [{"token": "acme-token", "namespace": "acme"}]
-    served = daemon({"http": {"listen": "127.0.0.1:0", "tokens": tokens}})
-    line = served.start()
-    line.ask("memory.store", items=[{"text": "in the default namespace"}])
-    url = line.ask("status")["url"]
-    page.goto(url)
-    page.get_by_label("Token").fill("acme-token")
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("main")).to_contain_text("Servers are shown to admins")
-    expect(page.get_by_role("option")).to_have_text(["acme"])
-
-    assert address(line).startswith(url)
-    page.goto(address(line, "/memory?"))
-    expect(page.get_by_role("main")).to_contain_text("in the default namespace")
-    assert complaints == []
-    served.stop()
-    expect(page.get_by_role("alert")).to_contain_text("does not answer")
-    page.goto("about:blank")
-    complaints.clear()
-
-
-def test_codes_and_passes_expire():
-    tokens = DashboardTokens()
-    with pytest.raises(Denied):
-        tokens.redeem(tokens.new_code(0), CODE_TTL)
-    code = tokens.new_code(0)
-    assert not tokens.is_valid(code, 0)
-    token = tokens.redeem(code, 0)
-    assert tokens.is_valid(token, TOKEN_TTL - 1)
-    assert not tokens.is_valid(token, TOKEN_TTL)

@@ -18,7 +18,7 @@ from warmline.config.settings import Limits
 from warmline.upstream import pool as pool_module
 from warmline.upstream.carriers import SharedSettings
 from warmline.upstream.children import Children
-from warmline.upstream.pool import Pool
+from warmline.upstream.pool import Incidents, Pool
 from warmline.upstream.sending import BackendRequest
 
 
@@ -77,7 +77,7 @@ async def open_pool(tmp_path, quirky, monkeypatch):
     async def make(entry):
         server, _ = parse_server("q", entry, tmp_path)
         surroundings = SharedSettings(Children(tmp_path), Secrets(), Limits(), lambda *keys: ".".join(keys))
-        pools.append(pool := Pool("q", server, surroundings, Unobserved()))
+        pools.append(pool := Pool("q", server, surroundings, Unobserved(), Incidents()))
         pool.start()
         await eventually(lambda: pool.status()["connections"] == max(server.pool.min, 1))
         # A server that is blocked before its first probe is never judged by probes.

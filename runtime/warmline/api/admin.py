@@ -79,6 +79,8 @@ class AdminHandlers:
         """The daemon's health. A server's `state` is `starting`, `ready`, `idle`, `needs_login` or `down`.
 
         Its `warnings` tell of rules that do nothing, and of a `python:` file that was edited since its start.
+        `restarts` counts the connections opened in place of a lost one, and `last_error` stays after that.
+        `inboxes` counts the open questions of each namespace, for a caller that may choose one.
 
         Without `admin`, `servers` is empty and there are no paths.
         """
@@ -95,6 +97,8 @@ class AdminHandlers:
             "questions": {"open": self._questions.count_open(namespace, client.caller.owner)},
             "durability": {"store": durability["store"]},
         }
+        if chooses:
+            status["inboxes"] = self._questions.count_by_namespace()
         if client.caller.admin:
             status["servers"] = {name: self._registry.status(name) for name in self._registry.sources}
             status["durability"] = durability

@@ -7,7 +7,16 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from math import inf
 
-from warmline.api.method import PAGE_BYTES, ClientConnection, Limit, Name, Params, Wait, seconds_to_wait
+from warmline.api.method import (
+    PAGE_BYTES,
+    ClientConnection,
+    Limit,
+    Name,
+    Params,
+    Query,
+    Wait,
+    seconds_to_wait,
+)
 from warmline.base import access, values
 from warmline.base.caller import Caller
 from warmline.base.errors import Conflict, Denied, InputRequired, NotFound
@@ -31,8 +40,14 @@ class ListCalls(Params):
     tool: Name | None = None
     session: Name | None = None
     since: float | str | None = None
+    query: Query | None = None
+    status: Name | None = None
     offset: Name | None = None
     limit: Limit = 100
+
+
+class GetCall(Params):
+    call: Name
 
 
 class UndoCall(Params):
@@ -77,6 +92,8 @@ class CallHandlers:
         """The namespace's [logged calls](calls.md), newest first. `tool` is a glob.
 
         `since` is a Unix time, or a duration such as `10m`. To go on, give `next` as `offset`.
+        `query` is text to find, in any case, in a call's names, arguments or error.
+        `status` is a call's own, or `failed` for all but `succeeded` and `input_required`.
         """
         if params.offset is not None and began_at(params.offset) is None:
             raise bad_cursor()
@@ -84,11 +101,30 @@ class CallHandlers:
         room = PAGE_BYTES
         async with aclosing(self._matching(client.caller, params)) as matching:
             async for found in matching:
+                described = await self._describe(client.caller.namespace, found)
+                if not _has_status(described["status"], params.status):
+                    continue
                 if room <= 0 or len(listed) == min(params.limit, _LONGEST_PAGE):
                     return {"calls": listed, "next": listed[-1]["call"]}
-                listed.append(await self._describe(client.caller.namespace, found))
-                room -= len(values.encode(listed[-1]))
+                listed.append(described)
+                room -= len(values.encode(described))
         return {"calls": listed}
+
+    async def get_call(self, client: ClientConnection, params: GetCall) -> Object:
+        """One logged call. `undo` is what `calls.undo` would send, and `no_undo` says why it would not."""
+        caller = client.caller
+        found = await self._find(caller, params.call)
+        if found.entry.in_flight and self._log.is_running(found.id, found.entry):
+            raise NotFound(f"The call {found.id} has not ended yet. Ask again when it has.")
+        described = await self._describe(caller.namespace, found)
+        if found.undo_asked:
+            return described
+        try:
+            undo = read_undo(_undo_of(found.entry), self._secrets, found.entry.at)
+            access.check_tool(caller, undo["tool"], undo["tool"])
+        except (Conflict, Denied) as error:
+            return described | {"no_undo": self._secrets.hide(error.message)}
+        return described | {"undo": without_secrets(undo, self._secrets)}
 
     async def undo_call(self, client: ClientConnection, params: UndoCall) -> Object:
         """Take back one write that was made outside a run. Asked again, it gives the same run."""
@@ -138,8 +174,23 @@ class CallHandlers:
                         questions.add(entry.question)
                     if entry.ended < since or (entry.in_flight and self._log.is_running(found.id, entry)):
                         continue
-                    if _is_asked_for(entry, params) and access.may_see_call(caller, entry.owner, entry.tool):
+                    if not _is_asked_for(entry, params):
+                        continue
+                    if params.query and not self._mentions(found, params.query.casefold()):
+                        continue
+                    if access.may_see_call(caller, entry.owner, entry.tool):
                         yield found
+
+    def _mentions(self, found: FoundCall, sought: str) -> bool:
+        entry = found.entry
+        names = (found.id, entry.tool, entry.caller, entry.session, entry.owner, entry.run, entry.error)
+        text = "\n".join(filter(None, names))
+        args = bytes(entry.args)
+        if not _occurs(sought, text, args):
+            return False
+        # A search must not spell out what became a secret after it was stored.
+        hidden_args = values.encode(without_secrets(values.decode(args), self._secrets))
+        return _occurs(sought, self._secrets.hide(text), hidden_args)
 
     async def _questions_on_earlier_pages(self, namespace: str, params: ListCalls) -> set[str]:
         assert params.offset
@@ -210,7 +261,23 @@ def _moment(since: float | str | None) -> int:
     return int(min(max(seconds, 0), 1e12) * 1e9) - 2000
 
 
+def _occurs(sought: str, text: str, args: bytes) -> bool:
+    """In JSON, a string's quotes and backslashes are escaped."""
+    escaped = values.encode(sought).decode()[1:-1]
+    whole = f"{text}\n{args.decode()}".casefold()
+    return sought in whole or escaped in whole
+
+
+def _has_status(status: str, wanted: str | None) -> bool:
+    if wanted == "failed":
+        return status not in ("succeeded", InputRequired.kind)
+    return wanted in (None, status)
+
+
 def _is_asked_for(entry: CallEntry, params: ListCalls) -> bool:
+    # One that waited may have been declined since, which only its description tells.
+    if entry.status != InputRequired.kind and not _has_status(entry.status, params.status):
+        return False
     if params.session not in (None, entry.session):
         return False
     if params.tool is None:

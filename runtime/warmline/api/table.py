@@ -42,7 +42,7 @@ from warmline.base.caller import RECALL
 from warmline.base.values import Object
 from warmline.rpc.resend import IDEMPOTENT, NEVER, READ, Resend
 
-_SERVER = "{state, connections, in_flight, tools, error?}"
+_SERVER = "{state, connections, in_flight, tools, restarts, error?, last_error?: {message, at}, warnings?}"
 _STATE_ENTRY = "{key, value, version, pin, hidden, source, at, expires?}"
 _ASSEMBLY = (
     "assembly, messages, system?, tools?, pending, tokens: {total, prompt, state, memory, tools}, "
@@ -67,7 +67,7 @@ METHODS: dict[str, Method] = {
         Params,
         AdminHandlers.status,
         f"{{pid, version, time, uptime, config?, url?, servers: {{NAME: {_SERVER}}}, "
-        "memo: {hits, misses, size, entries}, questions: {open}, durability}",
+        "memo: {hits, misses, size, entries}, questions: {open}, inboxes?, durability}",
         Scope.NAMESPACE,
         resend=READ,
     ),
@@ -144,6 +144,13 @@ METHODS: dict[str, Method] = {
         CallHandlers.list_calls,
         "{calls: [{call, at, tool, effect, args, status, seconds, cached, via, caller, session?, owner?, "
         "run?, step?, question?, error?, shortened?, undoable?, undo_run?}], next?}",
+        Scope.NAMESPACE,
+        resend=READ,
+    ),
+    "calls.get": Method(
+        calls.GetCall,
+        CallHandlers.get_call,
+        "the call as listed, with `undo?: {tool, args}` or `no_undo?`",
         Scope.NAMESPACE,
         resend=READ,
     ),

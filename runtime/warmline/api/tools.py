@@ -40,6 +40,7 @@ class ListTools(Params):
     max_tools: Annotated[int, Meta(ge=3)] | None = None
     offset: Offset = 0
     limit: Limit | None = None
+    wait: bool = True
 
 
 class SearchTools(Params):
@@ -78,9 +79,9 @@ class ToolHandlers:
 
         `tools` are globs that choose among them. Past `max_tools`, by default the provider's limit, the
         search tool stands in for the rest, and there is a `warning`. Waits for a server only if no
-        list of its tools is stored.
+        list of its tools is stored, and never with `wait: false`.
         """
-        tools = await self._registry.tools(client.caller)
+        tools = await self._registry.tools(client.caller, wait=params.wait)
         if params.tools is not None:
             tools = [tool for tool in tools if tool.is_named(params.tools)]
         described, warning = await run_in_thread_if(

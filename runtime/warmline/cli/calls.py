@@ -43,16 +43,25 @@ def _since(ctx: click.Context, param: click.Parameter, text: str | None) -> floa
 @click.option("--tool", metavar="GLOB", help="Only calls of these tools, such as 'git__*'.")
 @click.option("--session", metavar="ID", help="Only calls of this session.")
 @click.option("--since", metavar="WHEN", callback=_since, help="Only the last 10m, say, or since a date.")
+@click.option("--search", "query", metavar="TEXT", help="Only calls with this in a name, argument or error.")
+@click.option("--status", metavar="STATUS", help="Only calls that ended so, or `failed` for any failure.")
 @click.option("-f", "--follow", is_flag=True, help="Oldest first, and go on printing calls as they end.")
 @groups.limit
 @scoped
 def calls(
-    scope: CommandScope, tool: str | None, session: str | None, since: float | None, follow: bool, limit: int
+    scope: CommandScope,
+    tool: str | None,
+    session: str | None,
+    since: float | None,
+    query: str | None,
+    status: str | None,
+    follow: bool,
+    limit: int,
 ) -> None:
     """List the logged calls, newest first, or undo one."""
     if click.get_current_context().invoked_subcommand:
         return
-    filters = given(tool=tool, session=session, since=since)
+    filters = given(tool=tool, session=session, since=since, query=query, status=status)
     if follow:
         for call in _follow(scope, filters, limit):
             if scope.as_json:

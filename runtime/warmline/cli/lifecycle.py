@@ -106,12 +106,14 @@ def _describe(report: Object) -> None:
     if not servers:
         output.say("No servers. Add some to the config, then run `warmline reload`.")
         return
-    keys = ("state", "tools", "connections", "in_flight")
+    keys = ("state", "tools", "connections", "in_flight", "restarts")
     rows = [[name, *(str(server[key]) for key in keys)] for name, server in servers.items()]
-    output.table([["SERVER", "STATE", "TOOLS", "CONNECTIONS", "IN FLIGHT"], *rows])
+    output.table([["SERVER", "STATE", "TOOLS", "CONNECTIONS", "IN FLIGHT", "RESTARTS"], *rows])
     for server in servers.values():
         if server.get("error"):
             output.say(f"\n{server['error']}")
+        elif last := server.get("last_error"):
+            output.say(f"\nLast error, at {output.moment(last['at'])}: {last['message']}")
         for warning in server.get("warnings", ()):
             output.say(f"\nWarning: {warning}")
 

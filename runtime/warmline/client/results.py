@@ -134,7 +134,9 @@ class ServerStatus(Struct, frozen=True, kw_only=True):
     state: str
     connections: int = 0
     in_flight: int = 0
+    restarts: int = 0
     error: str | None = None
+    last_error: dict[str, Any] | None = None
     warnings: list[str] = field(default_factory=list)
 
 
@@ -192,6 +194,8 @@ class LoggedCall(Struct, frozen=True, kw_only=True):
     shortened: bool = False
     undoable: bool = False
     undo_run: str | None = None
+    undo: dict[str, Any] | None = None
+    no_undo: str | None = None
 
 
 class QuestionsStatus(Struct, frozen=True, kw_only=True):

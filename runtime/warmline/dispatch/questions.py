@@ -115,6 +115,9 @@ class Questions:
             return sum(map(len, self._open.values()))
         return sum(owner in (None, question.owner) for question in self._open.get(namespace, {}).values())
 
+    def count_by_namespace(self) -> dict[str, int]:
+        return {namespace: len(questions) for namespace, questions in self._open.items()}
+
     def namespace_of(self, question_id: str) -> str | None:
         """Of a question that is open."""
         return next((name for name, ids in self._open.items() if question_id in ids), None)

@@ -25,6 +25,7 @@ from warmline.dispatch.upstream_server import UpstreamServer
 from warmline.dispatch.usage import Usage, UsageTable
 from warmline.dispatch.watch import FileWatch
 from warmline.upstream.carriers import SharedSettings
+from warmline.upstream.pool import Incidents
 from warmline.upstream.sending import Backend
 
 OWN_SERVER = "warmline"
@@ -86,8 +87,7 @@ class Registry:
             if name not in edited and self.sources[name].adjust(servers[name]):
                 self._rewatch(name, servers[name].watch)
             else:
-                self.remove(name)
-                self.add(name, servers[name])
+                self._replace(name, servers[name])
         for name in added:
             self.add(name, servers[name])
         return {"added": added, "changed": changed, "removed": removed}
@@ -106,14 +106,21 @@ class Registry:
         self.own = [tool.under(rules) for tool in before]
         self.replace_tools(before, self.own)
 
-    def add(self, name: str, server: Server) -> UpstreamServer:
+    def add(self, name: str, server: Server, incidents: Incidents | None = None) -> UpstreamServer:
         if name in self.sources:
             raise Conflict(f"There is already a server '{name}'. Remove it first, or choose another name.")
-        self.sources[name] = source = UpstreamServer(name, server, self._shared, self, self._archive)
+        self.sources[name] = source = UpstreamServer(
+            name, server, self._shared, self, self._archive, incidents or Incidents()
+        )
         self._modified[name] = _modified_at(server)
         source.start()
         self._rewatch(name, server.watch)
         return source
+
+    def _replace(self, name: str, server: Server) -> None:
+        incidents = self.sources[name].incidents
+        self.remove(name)
+        self.add(name, server, incidents)
 
     def remove(self, name: str) -> asyncio.Task[None]:
         """Its tools go at once. The task ends when its calls have ended and its processes are gone."""
@@ -128,8 +135,7 @@ class Registry:
         """After a login or logout. No session, tool list or memoized result of the last account stays."""
         source = self.sources.get(name)
         if source and source.status()["connections"]:
-            self.remove(name)
-            self.add(name, source.server)
+            self._replace(name, source.server)
         elif source:
             source.pool.wake()
 
@@ -300,11 +306,14 @@ class Registry:
             for task in waits.values():
                 task.cancel()
 
-    async def tools(self, caller: Caller, only: str | None = None) -> list[RegisteredTool]:
+    async def tools(
+        self, caller: Caller, only: str | None = None, *, wait: bool = True
+    ) -> list[RegisteredTool]:
         """The tools that the caller may use. With `only`, no other server is waited for."""
         for source in self.sources_of(only):
             source.refresh_if_stale()
-        await self.described(caller, only)
+        if wait:
+            await self.described(caller, only)
         listed = (tool for source in self.sources.values() for tool in source.tools.values())
         return [tool for tool in (*listed, *self.own) if is_offered(tool, caller)]
 

@@ -31,7 +31,7 @@ from warmline.rpc.peer import RemoteError
 from warmline.upstream.carriers import SharedSettings
 from warmline.upstream.connection import Connection
 from warmline.upstream.isolation import Isolation, Resets
-from warmline.upstream.pool import Pool
+from warmline.upstream.pool import Incidents, Pool
 from warmline.upstream.sending import BackendRequest
 
 _ADJUSTABLE = (
@@ -70,19 +70,26 @@ class UpstreamServer:
     """The `Backend` of that server."""
 
     def __init__(
-        self, name: str, server: Server, shared: SharedSettings, catalog: ToolCatalog, archive: Archive
+        self,
+        name: str,
+        server: Server,
+        shared: SharedSettings,
+        catalog: ToolCatalog,
+        archive: Archive,
+        incidents: Incidents,
     ) -> None:
         self.name = name
         self.server = server
         self.group = group_of(server)
-        self.pool = Pool(name, server, shared, self)
+        self.incidents = incidents
+        self.pool = Pool(name, server, shared, self, incidents)
         """With `isolate: session` this serves only for listing, and with `workspace` it is never opened."""
         self._authorizer = shared.authorizer(name, server)
         self._resets = Resets()
         self.workspaces: WorkspacePools | None = None
         if server.isolate == "workspace":
-            self.workspaces = WorkspacePools(name, server, shared, self, catalog)
-        self._isolation = self.workspaces or Isolation(name, server, shared, self)
+            self.workspaces = WorkspacePools(name, server, shared, self, incidents, catalog)
+        self._isolation = self.workspaces or Isolation(name, server, shared, self, incidents)
         self._isolation.announce = partial(catalog.announce_within, name)
         self.tools: dict[str, RegisteredTool] = {}
         self.capabilities: Object = {}
@@ -154,6 +161,9 @@ class UpstreamServer:
         for count in _NO_CALLS:
             status[count] += sum(each[count] for each in isolated)
         status["tools"] = len(self.tools)
+        status["restarts"] = self.incidents.restarts
+        if self.incidents.last_error:
+            status["last_error"] = self.incidents.last_error
         if self._authorizer and (needed := self._authorizer.needed):
             status["state"] = "needs_login"
             status["error"] = needed.sentence(self.name)

@@ -19,7 +19,7 @@ from warmline.dispatch.watch import FileWatch
 from warmline.upstream.carriers import SharedSettings
 from warmline.upstream.connection import Connection
 from warmline.upstream.isolation import Isolation
-from warmline.upstream.pool import Observer, Pool
+from warmline.upstream.pool import Incidents, Observer, Pool
 
 _TO_APPLY_ROOTS = 0.1
 """Seconds that a server gets to take on the roots that it asked for. MCP has no word for when it has."""
@@ -38,9 +38,15 @@ class WorkspacePools(Isolation):
     """Its scopes are workspaces. There is no shared process, so these list the tools too."""
 
     def __init__(
-        self, name: str, server: Server, shared: SharedSettings, observer: Observer, host: WorkspaceHost
+        self,
+        name: str,
+        server: Server,
+        shared: SharedSettings,
+        observer: Observer,
+        incidents: Incidents,
+        host: WorkspaceHost,
     ) -> None:
-        super().__init__(name, server, shared, observer)
+        super().__init__(name, server, shared, observer, incidents)
         self._observer = _WorkspaceObserver(observer)
         self._host = host
         self._listed: dict[Connection, list[Object]] = {}

@@ -16,7 +16,7 @@ from warmline.config.settings import PoolSize, Server
 from warmline.mcp import protocol
 from warmline.upstream.carriers import SharedSettings
 from warmline.upstream.connection import Connection
-from warmline.upstream.pool import MAX_SESSIONS, Observer, Pool
+from warmline.upstream.pool import MAX_SESSIONS, Incidents, Observer, Pool
 from warmline.upstream.retry import Down
 
 IDLE = 600.0
@@ -26,8 +26,11 @@ IDLE = 600.0
 class Isolation:
     """A pool for each scope, such as a session, from its first call until it is idle."""
 
-    def __init__(self, name: str, server: Server, shared: SharedSettings, observer: Observer) -> None:
+    def __init__(
+        self, name: str, server: Server, shared: SharedSettings, observer: Observer, incidents: Incidents
+    ) -> None:
         self._name = name
+        self._incidents = incidents
         self._server = server
         self._shared = shared
         self._observer: Observer = _SessionObserver(observer)
@@ -78,7 +81,7 @@ class Isolation:
 
     def _new_pool(self, scope: Hashable) -> Pool:
         observer = _ScopedObserver(self._observer, partial(self.announce, scope))
-        return Pool(self._name, self._settings_of(scope), self._shared, observer)
+        return Pool(self._name, self._settings_of(scope), self._shared, observer, self._incidents)
 
     def _longest_idle(self) -> Hashable:
         idle = [scope for scope, pool in self._pools.items() if not pool.busy]

@@ -6,6 +6,7 @@ Each connection has a slot, and each slot a task that opens its connection, chec
 from __future__ import annotations
 
 import asyncio
+import time
 from collections import OrderedDict, deque
 from collections.abc import Hashable
 from contextlib import suppress
@@ -22,6 +23,7 @@ from warmline.base.values import Json, Object
 from warmline.base.workspace import Workspace
 from warmline.config.settings import Server
 from warmline.mcp import roots
+from warmline.upstream.authorization import NeedsLogin
 from warmline.upstream.carriers import SharedSettings
 from warmline.upstream.connection import Connection
 from warmline.upstream.retry import Down
@@ -55,6 +57,18 @@ class Observer(Protocol):
         """The input schema of the tool that the server calls so, or None."""
 
 
+@dataclass(slots=True)
+class Incidents:
+    """What has gone wrong with a server, in any of its pools. It stays known once the server is back."""
+
+    restarts: int = 0
+    """Connections that were opened in place of one that was lost."""
+    last_error: Object | None = None
+
+    def note_error(self, message: str) -> None:
+        self.last_error = {"message": message, "at": time.time()}
+
+
 @dataclass(slots=True, eq=False)
 class _Slot:
     connection: Connection | None = None
@@ -68,7 +82,9 @@ class _Slot:
 class Pool:
     """Lends out multiplexed connections, at most `concurrency` calls at a time, first come first served."""
 
-    def __init__(self, name: str, server: Server, shared: SharedSettings, observer: Observer) -> None:
+    def __init__(
+        self, name: str, server: Server, shared: SharedSettings, observer: Observer, incidents: Incidents
+    ) -> None:
         self.name = name
         self.server = server
         self.workspace: Workspace | None = None
@@ -81,6 +97,9 @@ class Pool:
         """Resolves when the first attempt to connect has ended, either way."""
         self._shared = shared
         self._observer = observer
+        self._incidents = incidents
+        self._unreplaced = 0
+        """Connections that were lost, with none opened in their place yet."""
         self._slots: list[_Slot] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._waiters: deque[tuple[asyncio.Future[Connection], Hashable]] = deque()
@@ -295,6 +314,9 @@ class Pool:
         opened = self._loop.time()
         slot.connection = connection
         slot.wanted.clear()
+        if self._unreplaced:
+            self._unreplaced -= 1
+            self._incidents.restarts += 1
         _log.info("connected", server=self.name, protocol=connection.client.version)
         self._on_usable(connection)
         await self._check_health(slot, connection)
@@ -305,6 +327,8 @@ class Pool:
         slot.failures = slot.failures + 1 if crashed else 0
         cause = await connection.explain_loss()
         _log.warning("connection lost", server=self.name, error=cause)
+        self._unreplaced += 1
+        self._incidents.note_error(cause)
         if not self._connections():
             self.error = Unavailable(cause)
 
@@ -365,6 +389,8 @@ class Pool:
         if slot.failures.bit_count() == 1:  # The 1st, 2nd, 4th, 8th...
             _log.warning("cannot connect", server=self.name, error=error.message, tries=slot.failures)
         self.error = error
+        if not isinstance(error, NeedsLogin):
+            self._incidents.note_error(error.message)
         if self._connections():
             return
         if slot.failures > _FAILURES_UNTIL_DOWN:

@@ -19,7 +19,17 @@ PAGE_METHODS = frozenset(
         "hello",
         "namespaces.list",
         "status",
+        # The inbox
+        "questions.answer",
+        "questions.get",
+        "questions.list",
+        # Calls
+        "calls.get",
+        "calls.list",
+        "calls.undo",
         # Servers and tools
+        "servers.finish_login",
+        "servers.login",
         "tools.list",
         "tools.usage",
         # Runs

@@ -1,10 +1,13 @@
 // The frame: which view is shown, and whether it can be trusted. visit.js says how to write a view.
 
 import { address, readAddress } from "./address.js";
+import { calls } from "./calls.js";
 import { now } from "./clock.js";
 import { closeDialogs } from "./confirm.js";
 import { Daemon } from "./daemon.js";
 import { h, render } from "./dom.js";
+import { timeOfDay } from "./format.js";
+import { inbox } from "./inbox.js";
 import { isSupported } from "./json.js";
 import { memory } from "./memory.js";
 import { empty } from "./parts.js";
@@ -12,11 +15,11 @@ import * as rpc from "./rpc.js";
 import { runs } from "./runs.js";
 import { servers } from "./servers.js";
 import { sessions } from "./sessions.js";
-import { askOtherTabs, listenToOtherTabs, signInForm, tellOtherTabs } from "./sign-in.js";
+import { askOtherTabs, listenToOtherTabs, signInForm, signOut, tellOtherTabs } from "./sign-in.js";
 import { tools } from "./tools.js";
 import { Visit } from "./visit.js";
 
-const VIEWS = { servers, tools, runs, sessions, memory };
+const VIEWS = { inbox, servers, tools, calls, runs, sessions, memory };
 const HOME = "servers";
 const root = document.querySelector("#app");
 
@@ -106,6 +109,7 @@ function draw() {
     ),
     h("div", { id: "alert", role: "alert" }, warning()),
     h("main", { ...main, "aria-busy": visit?.behind && "true" }, content()),
+    daemon && rpc.token() && h("footer", h("button", { onclick: () => signOut(askToSignIn) }, "Sign out")),
   ];
   render(page, root);
 }
@@ -130,8 +134,7 @@ function warning() {
   const failure = daemon?.failure ?? visit?.failure;
   if (!failure) return null;
   const parts = [failure.message];
-  if (visit?.loaded)
-    parts.push(`This is how things stood at ${new Date(now() * 1000).toLocaleTimeString()}.`);
+  if (visit?.loaded) parts.push(`This is how things stood at ${timeOfDay(now())}.`);
   if (failure.kind === "no_answer") parts.push("If it was restarted, run `warmline ui`.");
   return parts.join(" ");
 }
@@ -145,14 +148,20 @@ function liveness() {
 }
 
 function tabs(current, namespace) {
+  const waiting = daemon.status?.questions.open;
   const tab = ([name, view]) =>
-    h("a", { href: address(name, { namespace }), "aria-current": name === current && "page" }, view.title);
+    h(
+      "a",
+      { href: address(name, { namespace }), "aria-current": name === current && "page" },
+      view.title,
+      name === "inbox" && waiting > 0 && h("span.badge.warn", waiting),
+    );
   return h("nav", { "aria-label": "Pages" }, Object.entries(VIEWS).map(tab));
 }
 
 function picker(name, namespace) {
   const chosen = namespace ?? daemon.namespace ?? "";
-  const options = [...new Set([...daemon.namespaces, chosen])];
+  const options = [...new Set([...daemon.namespaces, ...Object.keys(daemon.status?.inboxes ?? {}), chosen])];
   const onchange = (event) => location.assign(address(name, { namespace: event.target.value }));
   return h(
     "select",
@@ -164,7 +173,7 @@ function picker(name, namespace) {
 function start() {
   addEventListener("hashchange", navigate);
   document.addEventListener("visibilitychange", () => visit?.reload());
-  listenToOtherTabs(enter);
+  listenToOtherTabs(enter, askToSignIn);
   if (place().query.code) return navigate();
   if (!rpc.token()) askOtherTabs();
   draw();

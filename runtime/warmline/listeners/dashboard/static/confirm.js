@@ -8,10 +8,12 @@
 //     send: (ask, fields) => ask("runs.cancel", { run }),    // `fields` is a FormData. Throw to show a message.
 //   });
 //
+// With `meanwhile: (ask) => promise`, the dialog also ends as that does, for what can be completed elsewhere.
+//
 // It gives what `send` gave, or undefined if the person backed out, and the view is then loaded again.
 
 import { h, render } from "./dom.js";
-import { stringify } from "./json.js";
+import { exactly } from "./format.js";
 import { problem } from "./parts.js";
 import { call } from "./rpc.js";
 
@@ -19,13 +21,14 @@ const UNKNOWN =
   "The daemon did not answer, so this may or may not have been done. Check before you try again.";
 
 /** A call, with its arguments in full. */
-export const willSend = (tool, args) => h("div.call", h("b.mono", tool), h("pre", stringify(args, 2)));
+export const willSend = (tool, args) => h("div.call", h("b.mono", tool), h("pre", exactly(args)));
 
-export function confirm(page, { title, body, label, danger, send }) {
+export function confirm(page, { title, body, label, danger, send, meanwhile }) {
   const dialog = document.body.appendChild(document.createElement("dialog"));
   const { promise, resolve } = Promise.withResolvers();
   // Not `page.ask`, which gives up when the address changes.
   const ask = (method, params) => call(page.query.namespace, method, params);
+  const closed = new AbortController();
   let sending = false;
   let result, failure;
 
@@ -47,6 +50,16 @@ export function confirm(page, { title, body, label, danger, send }) {
     sending = false;
     draw();
     page.reload();
+  }
+
+  async function wait() {
+    try {
+      result = await meanwhile((method, params) => call(page.query.namespace, method, params, closed.signal));
+      dialog.close();
+    } catch (error) {
+      failure = error.message;
+      draw();
+    }
   }
 
   function draw() {
@@ -73,11 +86,13 @@ export function confirm(page, { title, body, label, danger, send }) {
 
   dialog.ariaLabel = title;
   dialog.onclose = () => {
+    closed.abort();
     dialog.remove();
     resolve(result);
   };
   draw();
   open();
+  if (meanwhile) wait();
   return promise;
 }
 

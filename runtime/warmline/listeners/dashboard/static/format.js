@@ -25,6 +25,15 @@ export function ago(at) {
   return seconds < 60 ? "just now" : seconds < 120 ? "1 min ago" : `${duration(seconds)} ago`;
 }
 
+export const timeOfDay = (at) => new Date(at * 1000).toLocaleTimeString();
+export const moment = (at) => new Date(at * 1000).toLocaleString();
+
+/** A value as JSON, with the characters that hide or reorder text spelled out. */
+export function exactly(value, indent = 2) {
+  const escape = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return stringify(value, indent).replace(/\p{Cf}/gu, (hidden) => hidden.split("").map(escape).join(""));
+}
+
 export function size(bytes) {
   const power = Math.min(Math.floor(Math.log2(bytes || 1) / 10), 3);
   return `${short(bytes / 1024 ** power)} ${["B", "KB", "MB", "GB"][power]}`;

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { clip, count, number } from "./format.js";
 
 const TONES = {
-  good: ["ready", "succeeded", "pure"],
+  good: ["ready", "succeeded", "pure", "accepted"],
   busy: ["running", "starting", "read"],
   warn: ["unknown", "needs_attention", "needs_login", "waiting", "write"],
   bad: ["failed", "down"],
@@ -23,6 +23,31 @@ export const card = (title, aside, ...body) =>
 
 export const meter = (part, whole) =>
   h("span.meter", h("i", { style: `width: ${whole ? (100 * part) / whole : 0}%` }));
+
+export const warning = (...message) => h("p.warning", message);
+
+/** Terms and their values. One whose value is missing is left out. */
+export function terms(values) {
+  const given = Object.entries(values).filter(([, value]) => value);
+  return h(
+    "dl",
+    given.map(([term, value]) => [h("dt", term), h("dd", value)]),
+  );
+}
+
+/** Links that choose one value of a parameter. `choices` maps each value to its label; "" is none. */
+export function choice(page, name, label, choices) {
+  const link = ([value, text]) =>
+    h(
+      "a",
+      {
+        href: page.here({ [name]: value, pages: null }),
+        "aria-current": (page.query[name] ?? "") === value && "true",
+      },
+      text,
+    );
+  return h("nav.choice", { "aria-label": label }, Object.entries(choices).map(link));
+}
 
 /** A labelled input, for a form. */
 export const field = (label, input, hint) => h("label.field", h("b", label), input, hint && h("small", hint));

@@ -18,10 +18,11 @@ export const token = () => sessionStorage.getItem(KEY);
 export const keepToken = (secret) => sessionStorage.setItem(KEY, secret);
 export const dropToken = () => sessionStorage.removeItem(KEY);
 
-export async function needsToken(signal) {
+export async function needsToken() {
   if (token()) return false;
-  const { auth } = await send("dashboard/sign-in", { signal });
-  return auth !== "none";
+  const { auth } = await send("dashboard/sign-in");
+  // Another tab may have shared its token meanwhile.
+  return auth !== "none" && !token();
 }
 
 /** Trade the code of `warmline ui` for a token, and keep that. */
@@ -32,6 +33,12 @@ export async function redeem(code) {
 }
 
 export async function call(namespace, method, params = {}, signal = undefined) {
+  // A header would lose the spaces, and so name another namespace.
+  if (/^ | $|\p{Cc}/u.test(namespace ?? ""))
+    throw new Refusal(
+      "HTTP cannot name a namespace with a space at either end, or a control character.",
+      "invalid_request",
+    );
   const headers = { "Content-Type": "application/json" };
   if (token()) headers.Authorization = bytes(`Bearer ${token()}`);
   if (namespace) headers["Warmline-Namespace"] = bytes(namespace);

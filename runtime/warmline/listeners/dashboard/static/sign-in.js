@@ -9,15 +9,25 @@ const tabs = new BroadcastChannel("warmline");
 export const askOtherTabs = () => tabs.postMessage({ wanted: true });
 export const tellOtherTabs = () => rpc.token() && tabs.postMessage({ token: rpc.token() });
 
-export function listenToOtherTabs(signedIn) {
+export function listenToOtherTabs(signedIn, signedOut) {
   tabs.onmessage = ({ data }) => {
     if (data.wanted) {
       tellOtherTabs();
-    } else if (!rpc.token()) {
+    } else if (data.token && !rpc.token()) {
       rpc.keepToken(data.token);
       signedIn();
+    } else if (data.dropped === rpc.token()) {
+      rpc.dropToken();
+      signedOut();
     }
   };
+}
+
+/** In every tab that shares this sign-in. */
+export function signOut(signedOut) {
+  tabs.postMessage({ dropped: rpc.token() });
+  rpc.dropToken();
+  signedOut();
 }
 
 /** `enter` is given the code, if the person pasted an address that has one. */

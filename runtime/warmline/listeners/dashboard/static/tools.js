@@ -3,17 +3,22 @@
 import { h } from "./dom.js";
 import { clip, count, duration, number, percent } from "./format.js";
 import { loadAll } from "./lists.js";
-import { badge, card, empty, heading, meter, pager, table } from "./parts.js";
+import { badge, card, empty, following, heading, meter, pager, table, warning } from "./parts.js";
 
 const PAGE = 100;
+const BRIEF = 100;
 const LIST_LIFE = 10_000;
 
 export const tools = { title: "Tools", local: ["q", "from"], load, draw };
 
 async function load(page, previous) {
   let listing = previous?.listing;
-  if (!listing || performance.now() - listing.at > LIST_LIFE) {
-    listing = { tools: await loadAll(page, "tools.list", "tools"), at: performance.now() };
+  const counts = Object.entries(page.status.servers)
+    .map(([name, server]) => `${name} ${server.tools}`)
+    .join();
+  if (listing?.counts !== counts || performance.now() - listing.at > LIST_LIFE) {
+    const tools = await loadAll(page, "tools.list", "tools", { wait: false });
+    listing = { tools, counts, at: performance.now() };
   }
   const usage = page.admin ? (await page.ask("tools.usage")).tools : [];
   return { listing, usage: new Map(usage.map((tool) => [tool.name, tool])) };
@@ -37,30 +42,51 @@ function draw(page, { listing, usage }) {
         type: "search",
         placeholder: "Filter",
         "aria-label": "Filter tools",
-        defaultValue: filter,
+        ...following(filter),
         oninput,
       }),
     ),
+    h("div.notes", absentServers(page)),
     card(
       count(found.length, "tool"),
       pager("Tools", start, PAGE, found.length, (from) => page.go({ from })) ??
         (page.admin ? "Counts cover every namespace" : "Counts are shown to admins"),
       found.length
-        ? table(titles, found.slice(start, start + PAGE).map(row))
+        ? table(
+            titles,
+            found.slice(start, start + PAGE).map((tool) => ({ key: tool.name, cells: row(page, tool) })),
+          )
         : empty("No tool matches", "Try fewer letters."),
     ),
   ];
 }
 
-function row({ name, description, effect, calls, hits, errors, seconds, advice }) {
+function absentServers(page) {
+  const absent = Object.entries(page.status.servers).filter(
+    ([, { state }]) => !["ready", "idle"].includes(state),
+  );
+  return absent.map(([name, { state }]) =>
+    warning(
+      h("a", { href: page.link("servers") }, name),
+      ` is not ready (${state.replace("_", " ")}), so its tools may be missing or out of date.`,
+    ),
+  );
+}
+
+function row(page, { name, description, effect, calls, hits, errors, seconds, advice }) {
   const saving =
     advice && h("small.advice", `A ttl of ${advice.ttl} would have saved ${duration(advice.saved)}.`);
   return [
-    [h("b.mono", name), h("small", clip(description, 100)), saving],
+    [h("a", { href: page.link("calls", { tool: name }) }, h("b.mono", name)), described(description), saving],
     badge(effect),
     calls ? number(calls) : "–",
     errors ? h("span.failed", number(errors)) : "–",
     calls ? duration(seconds / calls) : "–",
     hits ? [meter(hits, hits + calls), percent(hits, hits + calls)] : "–",
   ];
+}
+
+function described(text) {
+  if (text.length <= BRIEF) return h("small", text);
+  return h("details", h("summary", h("small", clip(text, BRIEF), " ", h("span", "all"))), h("pre", text));
 }
