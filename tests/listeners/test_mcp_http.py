@@ -32,8 +32,9 @@ HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"na
 class Client:
     """Each request has a connection of its own, which `send` returns with the response unread."""
 
-    def __init__(self, url, stack, token=ADMIN, path="/mcp"):
+    def __init__(self, url, stack, token=ADMIN, path="/mcp", query=""):
         self.url, self.stack, self.path = url, stack, path
+        self.query = query
         self.headers = {
             "Authorization": f"Bearer {token}",
             "Content-Type": "application/json",
@@ -42,7 +43,7 @@ class Client:
 
     def http(self, verb, body=None, headers=None):
         connection = self.stack.enter_context(closing(HTTPConnection(urlsplit(self.url).netloc, timeout=30)))
-        connection.request(verb, self.path, body, self.headers | (headers or {}))
+        connection.request(verb, self.path + self.query, body, self.headers | (headers or {}))
         return connection
 
     def response(self, connection):
@@ -101,10 +102,12 @@ def line(shop):
     assert [entry for entry in daemon.log() if "exception" in entry] == []
 
 
-@pytest.fixture
-def client(line):
+@pytest.fixture(params=["", "?full"], ids=["lean", "full"])
+def client(line, request):
+    """A path with a query is left to the full server."""
     with ExitStack() as stack:
-        yield lambda *args, **options: Client(line.ask("status")["url"], stack, *args, **options)
+        url = line.ask("status")["url"]
+        yield lambda *args, **options: Client(url, stack, *args, query=request.param, **options)
 
 
 def held_call(shop, connect, gate):

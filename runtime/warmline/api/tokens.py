@@ -13,6 +13,7 @@ from warmline.base.caller import Caller, Ticket
 from warmline.base.errors import Denied, Unavailable
 from warmline.config.settings import Http
 from warmline.handoff.handoffs import Handoffs
+from warmline.handoff.records import read_ticket
 
 ADMIN = Caller(on_socket=False, name="admin")
 """May choose any namespace, but not launch programs."""
@@ -53,11 +54,7 @@ class Authenticator:
 
     async def identify(self, credential: str) -> Caller:
         """The caller that a ticket or a token makes. Raises `Denied`."""
-        return await self.identify_ticket(credential) or self.identify_token(credential)
-
-    async def identify_ticket(self, credential: str) -> Caller | None:
-        """None for what is no ticket. Raises `Denied` for a ticket that is not valid."""
-        return await self._handoffs.admit(credential)
+        return await self._handoffs.admit(credential) or self.identify_token(credential)
 
     def identify_token(self, token: str) -> Caller:
         """Raises `Denied`. The time taken says nothing of which token, or how much of one, was matched."""
@@ -66,6 +63,11 @@ class Authenticator:
         if not found:
             raise Denied("That token is not valid. Use one of http.tokens, or the one in state_dir/token.")
         return found[0]
+
+
+def is_ticket(credential: str) -> bool:
+    """Whether it has the form of one. It may still not be valid."""
+    return read_ticket(credential) is not None
 
 
 def _hash(token: str) -> bytes:

@@ -183,7 +183,7 @@ class Daemon:
         ]
         self._requests = RequestHandler(handlers, secrets, settings)
 
-        # Listeners. Those for HTTP are made when they are needed, since aiohttp is slow to import.
+        # Listeners. Those for HTTP are made when they are needed, since most daemons have none.
         self._gateway = Gateway(
             self._requests, self._dispatcher, self._registry, own_backend, self._settings, self._questions
         )

@@ -16,6 +16,7 @@ from warmline.base.values import LARGE, Object
 from warmline.config.settings import Limits
 from warmline.listeners.client_handler import ClientHandler
 from warmline.listeners.http_body import read_message
+from warmline.listeners.http_exchange import error_body
 from warmline.rpc.codec import JSON, MSGPACK, Codec
 from warmline.rpc.peer import Peer
 from warmline.rpc.wire import SLACK, STALL, WINDOW
@@ -26,8 +27,9 @@ _CLOSED = Unavailable("The connection closed.")
 def error_response(
     status: int, error: WarmlineError, headers: Mapping[str, str] | None = None
 ) -> web.Response:
-    body = JSON.encode({"jsonrpc": "2.0", "id": None, "error": error.to_wire()})
-    return web.Response(status=status, body=body, content_type="application/json", headers=headers)
+    return web.Response(
+        status=status, body=error_body(error), content_type="application/json", headers=headers
+    )
 
 
 class RpcEndpoint:

@@ -2,162 +2,182 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable
-
-from aiohttp import web
+from functools import lru_cache
 
 from warmline.base.caller import Caller
 from warmline.base.errors import InvalidRequest, NotFound, Overloaded, TooLarge, WarmlineError
 from warmline.base.values import Json, Object
 from warmline.config.settings import Limits
 from warmline.listeners.gateway.resources import GatewayClient
-from warmline.listeners.gateway.response import ResponseChannel
+from warmline.listeners.gateway.response import OpenResponses, ResponseChannel, takes_events
 from warmline.listeners.gateway.server import Gateway
-from warmline.listeners.gateway.sessions import McpSession, McpSessions
-from warmline.listeners.http_body import read_message
+from warmline.listeners.gateway.sessions import McpSessions
+from warmline.listeners.http_exchange import Exchange, Waiting, decode_body
 from warmline.mcp import headers, protocol
 from warmline.mcp.server import McpServer, check_envelope
-from warmline.rpc.codec import JSON
 from warmline.rpc.peer import Id, Peer, as_numbered
 
-_OUR_SESSION = "Warmline-Session"
+_OUR_SESSION = "warmline-session"
+_SESSION = headers.SESSION.lower()
+_VERSION = headers.VERSION.lower()
 _STATUS: dict[type[WarmlineError], int] = {NotFound: 404, TooLarge: 413, Overloaded: 503}
 
 
+def is_mcp_path(path: str) -> bool:
+    return path == "/mcp" or path.startswith("/mcp/")
+
+
 class McpEndpoint:
+    """A plain call is served with no task but the one that makes it."""
+
     def __init__(self, gateway: Gateway, limits: Callable[[], Limits]) -> None:
         self._gateway = gateway
         self._limits = limits
         self._sessions = McpSessions()
         self._streams: set[Peer] = set()
-        self._serving: set[asyncio.Task[None]] = set()
-        """The loop holds tasks weakly, and one whose client has gone has no other owner."""
+        self._responses = OpenResponses()
 
     def close(self) -> None:
         """End the streams that would never end by themselves. Requests in flight are still answered."""
         for peer in self._streams:
             peer.close()
 
-    async def handle(
-        self, request: web.BaseRequest, caller: Caller, only_server: str | None
-    ) -> web.StreamResponse:
-        """Cancelling this cancels a request of the stateless era. One of the handshake era goes on."""
-        caller = caller.at_gateway()
-        message: Json = None
+    def handle(self, exchange: Exchange, caller: Caller) -> Waiting:
+        caller = _at_gateway(caller)
+        only_server = exchange.path.removeprefix("/mcp").removeprefix("/").rstrip("/") or None
         try:
             self._gateway.check_server(caller, only_server)
-            if request.method != "POST":
-                return await self._manage_session(request, caller, only_server)
-            if request.content_type != "application/json":
-                return _error_response(InvalidRequest("Send Content-Type: application/json."), status=415)
-            message = await read_message(request, self._limits())
-            _check_shape(message)
-            if _is_stateless(request, message):
-                client = GatewayClient(caller, request.headers.get(_OUR_SESSION), only_server)
-                return await self._post_stateless(request, message, client)
-            return await self._post_in_session(request, message, caller, only_server)
+            if exchange.method != "POST":
+                self._manage_session(exchange, caller, only_server)
+            elif not _is_json(exchange):
+                exchange.refuse(415, InvalidRequest("Send Content-Type: application/json."))
+            elif exchange.body is None:
+                return self._read_then_post(exchange, caller, only_server)
+            else:
+                return self._post(exchange, decode_body(exchange.body, self._limits()), caller, only_server)
         except WarmlineError as error:
-            return _error_response(error, message)
+            _refuse(exchange, error)
+        return None
 
-    async def _post_stateless(
-        self, request: web.BaseRequest, message: Object, client: GatewayClient
-    ) -> web.StreamResponse:
-        if not _is_request(message):
-            return web.Response(status=202)
-        check_envelope(_meta(message))
-        method = message["method"]
-        params = message["params"]
-        schema = None
-        if method == "tools/call":
-            schema = await self._gateway.input_schema(client, params.get("name"))
-        headers.check(request.headers.items(), method, params, schema)
-        server = self._gateway.open(client)
-        channel = ResponseChannel(server.peer, stateless=True, streams=_takes_events(request))
+    async def _read_then_post(self, exchange: Exchange, caller: Caller, only_server: str | None) -> None:
         try:
-            if method == "subscriptions/listen":
-                self._follow(request, client, server)
-            self._deliver(message, server.peer)
-            return await channel.respond(request, {})
-        finally:
-            server.peer.cancel(message["id"])
+            message = await exchange.read_message(self._limits())
+        except WarmlineError as error:
+            _refuse(exchange, error)
+            return
+        if waiting := self._post(exchange, message, caller, only_server):
+            await waiting
 
-    async def _post_in_session(
-        self, request: web.BaseRequest, message: Object, caller: Caller, only_server: str | None
-    ) -> web.StreamResponse:
+    def _post(self, exchange: Exchange, message: Json, caller: Caller, only_server: str | None) -> Waiting:
+        try:
+            _check_shape(message)
+            if _is_stateless(exchange, message):
+                client = GatewayClient(caller, exchange.headers.get(_OUR_SESSION), only_server)
+                return self._post_stateless(exchange, message, client)
+            self._post_in_session(exchange, message, caller, only_server)
+        except WarmlineError as error:
+            _refuse(exchange, error, message)
+        return None
+
+    def _post_stateless(self, exchange: Exchange, message: Object, client: GatewayClient) -> Waiting:
+        if not _is_request(message):
+            exchange.respond(202, {})
+            return None
+        check_envelope(_meta(message))
+        schema = None
+        if message["method"] == "tools/call":
+            schema = self._gateway.known_input_schema(client, message["params"].get("name"))
+            if schema is None:
+                return self._find_schema_then_serve(exchange, message, client)
+        self._serve_stateless(exchange, message, client, schema)
+        return None
+
+    async def _find_schema_then_serve(
+        self, exchange: Exchange, message: Object, client: GatewayClient
+    ) -> None:
+        schema = await self._gateway.find_input_schema(client, message["params"].get("name"))
+        try:
+            self._serve_stateless(exchange, message, client, schema)
+        except WarmlineError as error:
+            _refuse(exchange, error, message)
+
+    def _serve_stateless(
+        self, exchange: Exchange, message: Object, client: GatewayClient, schema: Object | None
+    ) -> None:
+        headers.check(exchange.headers.items(), message["method"], message["params"], schema)
+        if message["method"] == "subscriptions/listen":
+            server = self._follow(exchange, client)
+        else:
+            server = self._gateway.open(client)
+        ResponseChannel(exchange, server.peer, self._responses, stateless=True).serve(message)
+
+    def _post_in_session(
+        self, exchange: Exchange, message: Object, caller: Caller, only_server: str | None
+    ) -> None:
         """A request that names no session is served too. It only cannot be cancelled."""
-        name = request.headers.get(_OUR_SESSION)
+        name = exchange.headers.get(_OUR_SESSION)
         session = None
-        response_headers = {}
+        response_headers = None
         if message.get("method") == "initialize" and _is_request(message):
             capabilities = (message.get("params") or {}).get("capabilities")
             session = self._sessions.begin(caller, only_server, name, capabilities)
-            response_headers[headers.SESSION] = session.id
-        elif session_id := request.headers.get(headers.SESSION):
+            response_headers = {headers.SESSION: session.id}
+        elif session_id := exchange.headers.get(_SESSION):
             session = self._sessions.find(session_id, caller, only_server, name)
         if not _is_request(message):
             if session and message.get("method") == "notifications/cancelled":
                 session.cancel((message.get("params") or {}).get("requestId"))
             elif session and "method" not in message:
                 session.deliver(message)
-            return web.Response(status=202)
+            exchange.respond(202, {})
+            return
         client = session.client if session else GatewayClient(caller, name, only_server)
         peer = self._gateway.open(client).peer
-        channel = ResponseChannel(peer, stateless=False, streams=_takes_events(request))
-        task = self._deliver(message, peer)
-        if task and session:
-            session.track(message["id"], peer, task)
-        return await channel.respond(request, response_headers)
+        ResponseChannel(exchange, peer, self._responses, session=session, headers=response_headers).serve(
+            message
+        )
 
-    async def _manage_session(
-        self, request: web.BaseRequest, caller: Caller, only_server: str | None
-    ) -> web.StreamResponse:
-        session_id = request.headers.get(headers.SESSION)
-        if request.method not in ("GET", "DELETE") or not session_id:
+    def _manage_session(self, exchange: Exchange, caller: Caller, only_server: str | None) -> None:
+        session_id = exchange.headers.get(_SESSION)
+        if exchange.method not in ("GET", "DELETE") or not session_id:
             error = InvalidRequest(f"POST an MCP request here. GET and DELETE need an {headers.SESSION}.")
-            response = _error_response(error, status=405)
-            response.headers["Allow"] = "GET, POST, DELETE" if session_id else "POST"
-            return response
-        session = self._sessions.find(session_id, caller, only_server, request.headers.get(_OUR_SESSION))
-        if request.method == "GET":
-            return await self._stream(request, session)
-        self._sessions.end(session)
-        return web.Response()
-
-    async def _stream(self, request: web.BaseRequest, session: McpSession) -> web.StreamResponse:
-        """A second stream replaces the first, whose client may have lost it without our knowing."""
-        server = self._gateway.open(session.client)
+            exchange.refuse(405, error, headers={"Allow": "GET, POST, DELETE" if session_id else "POST"})
+            return
+        session = self._sessions.find(session_id, caller, only_server, exchange.headers.get(_OUR_SESSION))
+        if exchange.method == "DELETE":
+            self._sessions.end(session)
+            exchange.respond(200, {})
+            return
+        # A second stream replaces the first, whose client may have lost it without our knowing.
+        server = self._follow(exchange, session.client)
         server.resume()
-        channel = ResponseChannel(server.peer, stateless=False, streams=True)
-        self._follow(request, session.client, server)
-        if session.stream:
-            session.stream.close()
-        session.stream = server.peer
-        try:
-            return await channel.stream(request, {})
-        finally:
-            if session.stream is server.peer:
-                session.stream = None
+        ResponseChannel(exchange, server.peer, self._responses, session=session).stream()
 
-    def _follow(self, request: web.BaseRequest, client: GatewayClient, server: McpServer) -> None:
-        if not _takes_events(request):
+    def _follow(self, exchange: Exchange, client: GatewayClient) -> McpServer:
+        """A server that announces changes."""
+        if not takes_events(exchange):
             raise InvalidRequest("This is answered with events. Send Accept: text/event-stream.")
         if len(self._streams) >= self._limits().in_flight:
             raise Overloaded(
                 f"{len(self._streams):,} streams are open. Close some, or raise limits.in_flight."
             )
+        server = self._gateway.open(client)
         self._gateway.follow(client, server)
         self._streams.add(server.peer)
         server.peer.closed.add_done_callback(lambda _: self._streams.discard(server.peer))
+        return server
 
-    def _deliver(self, message: Object, peer: Peer) -> asyncio.Task[None] | None:
-        """The task that serves the request, unless it was answered at once."""
-        peer.receive(message)
-        task = peer.serving.get(message["id"])
-        if task:
-            self._serving.add(task)
-            task.add_done_callback(self._serving.discard)
-        return task
+
+@lru_cache(maxsize=256)
+def _at_gateway(caller: Caller) -> Caller:
+    """Copying a caller costs more than finding the copy."""
+    return caller.at_gateway()
+
+
+def _is_json(exchange: Exchange) -> bool:
+    media_type, _, _ = exchange.headers.get("content-type", "").partition(";")
+    return media_type.strip().lower() == "application/json"
 
 
 def _check_shape(message: Json) -> None:
@@ -192,20 +212,13 @@ def _meta(message: Object) -> Object:
     return meta
 
 
-def _is_stateless(request: web.BaseRequest, message: Object) -> bool:
+def _is_stateless(exchange: Exchange, message: Object) -> bool:
     """A revision that we do not know is refused there, in a form that says which we do."""
-    version = request.headers.get(headers.VERSION)
+    version = exchange.headers.get(_VERSION)
     if version is not None and version not in protocol.HANDSHAKE_VERSIONS:
         return True
     return protocol.VERSION in _meta(message)
 
 
-def _takes_events(request: web.BaseRequest) -> bool:
-    accepted = request.headers.get("Accept", "*/*")
-    return "text/event-stream" in accepted or "*/*" in accepted or "text/*" in accepted
-
-
-def _error_response(error: WarmlineError, message: Json = None, status: int | None = None) -> web.Response:
-    body = JSON.encode({"jsonrpc": "2.0", "id": _id_of(message), "error": error.to_wire()})
-    status = status or _STATUS.get(type(error), 400)
-    return web.Response(status=status, body=body, content_type="application/json")
+def _refuse(exchange: Exchange, error: WarmlineError, message: Json = None) -> None:
+    exchange.refuse(_STATUS.get(type(error), 400), error, _id_of(message))

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import asyncio
-from contextlib import suppress
-
-from aiohttp import web
+from collections.abc import Mapping
 
 from warmline.base.errors import Unavailable, WarmlineError
 from warmline.base.values import Object
+from warmline.listeners.gateway.sessions import McpSession
+from warmline.listeners.http_exchange import JSON_TYPE, Exchange, error_body
 from warmline.mcp import protocol
 from warmline.rpc.codec import JSON
-from warmline.rpc.peer import Peer
+from warmline.rpc.peer import Id, Peer
 
 KEEP_ALIVE = 15.0
-"""Seconds of silence after which a comment is sent, so that no proxy takes the response for dead."""
+"""Seconds of silence within which a comment is sent, so that no proxy takes the response for dead."""
 MAX_BACKLOG = 4 * 1024 * 1024
 """Bytes that may wait for a client that does not read. Further notifications are dropped."""
 
+_TICKS = 5
+"""In each `KEEP_ALIVE`."""
+_ALIVE = b": alive\n\n"
 _EVENT_HEADERS = {
     "Content-Type": "text/event-stream",
     "Cache-Control": "no-cache, no-transform",
@@ -31,91 +34,161 @@ _STATELESS_STATUS = {
 _ENDED = Unavailable("The HTTP response has ended.")
 
 
-class ResponseChannel:
-    """Collects what `peer` sends, up to its first reply, and writes it as the response to one request."""
+class OpenResponses:
+    """Keeps responses alive, with one timer for all.
 
-    def __init__(self, peer: Peer, *, stateless: bool, streams: bool) -> None:
-        self.peer = peer
+    It also owns the tasks that serve them: the loop holds tasks weakly, and a client may leave.
+    """
+
+    def __init__(self) -> None:
+        self._channels: set[ResponseChannel] = set()
+        self._ticking = False
+
+    def add(self, channel: ResponseChannel) -> None:
+        self._channels.add(channel)
+        if not self._ticking:
+            self._schedule()
+
+    def discard(self, channel: ResponseChannel) -> None:
+        self._channels.discard(channel)
+
+    def _schedule(self) -> None:
+        self._ticking = bool(self._channels)
+        if self._ticking:
+            asyncio.get_running_loop().call_later(KEEP_ALIVE / _TICKS, self._tick)
+
+    def _tick(self) -> None:
+        self._schedule()
+        for channel in list(self._channels):
+            channel.tick()
+
+
+class ResponseChannel:
+    """Writes what `peer` sends, up to its first reply, as the response to one request.
+
+    However that ends, the peer is closed. If the client leaves, a request of the stateless era is cancelled,
+    and one of the handshake era goes on.
+    """
+
+    __slots__ = (
+        "_ended",
+        "_exchange",
+        "_headers",
+        "_open",
+        "_peer",
+        "_request_id",
+        "_session",
+        "_silent_ticks",
+        "_stateless",
+        "_streaming",
+    )
+
+    def __init__(
+        self,
+        exchange: Exchange,
+        peer: Peer,
+        open_responses: OpenResponses,
+        *,
+        stateless: bool = False,
+        session: McpSession | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        self._exchange = exchange
+        self._peer = peer
+        self._open = open_responses
         self._stateless = stateless
-        self._streams = streams
-        self._events = bytearray()
-        self._reply: bytes | None = None
-        self._status = 200
-        self._closed = False
-        self._woken: asyncio.Future[None] | None = None
+        self._session = session
+        self._headers = headers or {}
+        self._request_id: Id | None = None
+        self._streaming = False
+        self._ended = False
+        self._silent_ticks = 0
         peer.attach(self)
+        exchange.on_disconnect = self._abandon
+        open_responses.add(self)
+
+    def serve(self, request: Object) -> None:
+        self._request_id = request["id"]
+        if self._session:
+            self._session.requests[request["id"]] = self._peer
+        self._peer.receive(request)
+
+    def stream(self) -> None:
+        """Events from now until `close`, as the session's stream. An earlier one ends."""
+        assert self._session
+        if self._session.stream:
+            self._session.stream.close()
+        self._session.stream = self._peer
+        self._write(_ALIVE)
 
     def send(self, message: Object) -> None:
         if "method" not in message:
             self._answer(message)
-        elif self._streams and len(self._events) < MAX_BACKLOG:
-            self._events += _event(JSON.encode(message))
-            self._wake()
+        elif takes_events(self._exchange) and self._exchange.backlog() < MAX_BACKLOG:
+            self._write(_event(JSON.encode(message)))
         elif "id" in message:
             raise Unavailable("It takes no events on this response, so it cannot be asked.")
 
     def close(self) -> None:
-        self._closed = True
-        self._wake()
+        self._begin()
+        self._exchange.end(b"")
+        self._abandon()
 
     def served(self) -> None:
         """A cancelled request gets no reply, and its response must end all the same."""
         self.close()
 
-    async def respond(self, request: web.BaseRequest, headers: dict[str, str]) -> web.StreamResponse:
-        """The reply as JSON if nothing comes before it. However this ends, the peer is closed."""
-        try:
-            if not (self._closed or self._events):
-                await self._wait(KEEP_ALIVE if self._streams else None)
-            if self._reply is not None and not self._events:
-                return web.Response(
-                    body=self._reply, status=self._status, headers=headers, content_type="application/json"
-                )
-            return await self.stream(request, headers)
-        finally:
-            self.peer.lose(_ENDED)
-
-    async def stream(self, request: web.BaseRequest, headers: dict[str, str]) -> web.StreamResponse:
-        """Events from now until the reply or `close`. However this ends, the peer is closed."""
-        response = web.StreamResponse(headers=_EVENT_HEADERS | headers)
-        try:
-            with suppress(ConnectionError):
-                await response.prepare(request)
-                while not self._closed:
-                    events = self._events
-                    self._events = bytearray()
-                    await response.write(events or b": alive\n\n")
-                    if not (self._closed or self._events):
-                        await self._wait(KEEP_ALIVE)
-                if self._reply:
-                    self._events += _event(self._reply)
-                await response.write_eof(bytes(self._events))
-            return response
-        finally:
-            self.peer.lose(_ENDED)
+    def tick(self) -> None:
+        self._silent_ticks += 1
+        if self._silent_ticks >= _TICKS and not self._ended and takes_events(self._exchange):
+            self._write(_ALIVE)
 
     def _answer(self, message: Object) -> None:
         try:
-            self._reply = JSON.encode(message)
+            reply = JSON.encode(message)
         except WarmlineError as error:
-            self._reply = JSON.encode({"jsonrpc": "2.0", "id": message["id"], "error": error.to_wire()})
-        if self._stateless and "error" in message:
-            self._status = _STATELESS_STATUS.get(message["error"].get("code"), 200)
-        self.close()
+            reply = error_body(error, message["id"])
+        if self._streaming:
+            self._exchange.end(_event(reply))
+        else:
+            status = 200
+            if self._stateless and "error" in message:
+                status = _STATELESS_STATUS.get(message["error"].get("code"), 200)
+            self._exchange.respond(status, {**JSON_TYPE, **self._headers}, reply)
+        self._peer.lose(_ENDED)
+        self._release()
 
-    async def _wait(self, timeout: float | None) -> None:
-        loop = asyncio.get_running_loop()
-        self._woken = loop.create_future()
-        timer = loop.call_later(timeout, self._wake) if timeout else None
-        try:
-            await self._woken
-        finally:
-            if timer:
-                timer.cancel()
+    def _begin(self) -> None:
+        if not self._streaming:
+            self._streaming = True
+            self._exchange.begin({**_EVENT_HEADERS, **self._headers})
 
-    def _wake(self) -> None:
-        if self._woken and not self._woken.done():
-            self._woken.set_result(None)
+    def _write(self, data: bytes) -> None:
+        self._begin()
+        self._silent_ticks = 0
+        self._exchange.write(data)
+
+    def _abandon(self) -> None:
+        """The response has ended with no reply."""
+        self._ended = True
+        self._peer.lose(_ENDED)
+        if self._stateless:
+            self._peer.cancel(self._request_id)
+        if self._request_id in self._peer.serving:
+            self._peer.serving[self._request_id].add_done_callback(lambda _: self._release())
+        else:
+            self._release()
+
+    def _release(self) -> None:
+        self._ended = True
+        self._open.discard(self)
+        if self._session:
+            self._session.forget(self._request_id, self._peer)
+
+
+def takes_events(exchange: Exchange) -> bool:
+    accepted = exchange.headers.get("accept", "*/*")
+    return "text/event-stream" in accepted or "*/*" in accepted or "text/*" in accepted
 
 
 def _event(data: bytes) -> bytes:

@@ -104,14 +104,21 @@ class Gateway:
         ):
             raise NotFound(f"There is no server '{only_server[:200]}'. `warmline status` lists them.")
 
-    async def input_schema(self, client: GatewayClient, name: Json) -> Object | None:
-        """None for a tool that cannot be called. The call itself says why."""
+    def known_input_schema(self, client: GatewayClient, name: Json) -> Object | None:
+        """None unless the tool is known without waiting."""
         try:
-            full_name = _full_name(client, str(name))
-            tool = self._registry.known(full_name, client.caller)
-            return (tool or await self._registry.find(full_name, client.caller, patient=False)).input_schema
+            tool = self._registry.known(_full_name(client, str(name)), client.caller)
         except WarmlineError:
             return None
+        return tool.input_schema if tool else None
+
+    async def find_input_schema(self, client: GatewayClient, name: Json) -> Object | None:
+        """None for a tool that cannot be called. The call itself says why."""
+        try:
+            tool = await self._registry.find(_full_name(client, str(name)), client.caller, patient=False)
+        except WarmlineError:
+            return None
+        return tool.input_schema
 
     def _serve(self, name: str, client: GatewayClient, request: McpRequest) -> Json:
         serve, scope = self._methods[name]

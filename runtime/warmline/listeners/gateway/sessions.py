@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import secrets
 from collections import OrderedDict
 from dataclasses import dataclass, field
@@ -29,9 +28,12 @@ class McpSession:
     """Who serves each request in flight, because its cancellation comes in another POST."""
     stream: Peer | None = None
 
-    def track(self, request_id: Id, peer: Peer, task: asyncio.Task[None]) -> None:
-        self.requests[request_id] = peer
-        task.add_done_callback(lambda _: self.requests.pop(request_id, None))
+    def forget(self, request_id: Id | None, peer: Peer) -> None:
+        """The peer has served its request, or was the stream. A later one may have taken its place."""
+        if request_id is not None and self.requests.get(request_id) is peer:
+            del self.requests[request_id]
+        if self.stream is peer:
+            self.stream = None
 
     def deliver(self, reply: Object) -> None:
         """The client's answer to a request for input. Only the peer that asked knows its id."""
