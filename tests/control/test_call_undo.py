@@ -125,6 +125,7 @@ def test_client_and_command_line_list_follow_and_undo(ruled, ledger, namespace):
         header, row = output("--tool", "*charge", "--since", "5m").splitlines()
         assert header.split()[:2] == ["CALL", "AT"]
         assert all(word in row for word in (first.call, "succeeded, undoable", r'{"value": "\u001b[2J"}'))
+        assert output("--search", "CHARGE", "--status", "succeeded").splitlines()[1:] == [row]
         with subprocess.Popen(command("-f", "--json", "-n", "1"), stdout=subprocess.PIPE) as following:
             try:
                 assert json.loads(following.stdout.readline())["tool"] == "shop__echo"
