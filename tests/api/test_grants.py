@@ -100,6 +100,8 @@ def attempts(handle, assembly):
         "context.explain": [(session | {"text": "secret"}, "not_found")],
         "context.assemble": [(session | {"tools": ["*"]}, None)],
         "context.get": [({"assembly": assembly}, "not_found")],
+        "context.transcript": [(session | {"assembly": assembly}, "not_found")],
+        "memory.history": [({"id": "m"}, "not_found")],
         "memory.recall": [({"query": "secret"}, None)],
         "memory.entity": [({"entity": "e"}, None)],
         "memory.list": [({}, None)],

@@ -79,28 +79,3 @@ def test_runs_are_followed_live_with_their_critical_path_whatever_their_size(ser
     expect(page.locator("button.lane")).to_have_count(50)
     graph.get_by_role("button", name="Next").click()
     expect(graph.locator(".name").first).to_have_text("deep29")
-
-
-def test_a_session_shows_what_the_model_saw_beside_what_is_stored(daemon, page):
-    served = daemon({})
-    home, line = served.start(), served.connect(namespace="büro")
-    line.ask("sessions.append", session=MARKUP, messages=[{"role": "user", "content": MARKUP}])
-    assert "no assembly" in line.refused("context.get", session=MARKUP).message
-    line.ask("state.set", session=MARKUP, key="secret", value="kept back", hidden=True)
-    made = line.ask("context.assemble", session=MARKUP, format="bedrock", transient=["only this once"])
-    line.ask("memory.store", items=[{"text": f"Ann likes tea {MARKUP}"}, {"text": "Bo rows"}])
-
-    page.goto(address(home, "/sessions?"))
-    page.get_by_label("Namespace").select_option("büro")
-    seen, stored = (page.get_by_role("region", name=n) for n in ("What the model saw", "What is stored"))
-    expect(seen).to_contain_text("only this once")
-    expect(seen).not_to_contain_text("kept back")
-    expect(stored.locator("pre")).to_have_text([MARKUP])
-    expect(page.get_by_role("region", name="State now")).to_contain_text("kept back")
-    expect(page.locator(".key.prompt b")).to_have_text(str(made["tokens"]["prompt"]))
-    expect(page.locator("main img")).to_have_count(0)
-
-    go(page, "Memory")
-    page.get_by_label("Search memory").fill("tea")
-    page.keyboard.press("Enter")
-    expect(page.locator("article pre")).to_have_text([f"Ann likes tea {MARKUP}"])

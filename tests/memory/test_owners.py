@@ -277,6 +277,7 @@ def test_token_is_denied_all_that_another_owner_or_nobody_has(tokens):
                 "state.watch": {},
                 "context.assemble": {},
                 "context.get": {},
+                "context.transcript": {},
                 "context.explain": {"text": "door"},
                 "handoff.open": {"task": "Look.", "budget": 600},
                 "tools.call": {"tool": "t__whose_read"},

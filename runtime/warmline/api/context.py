@@ -16,6 +16,7 @@ from warmline.base.values import Object
 from warmline.context.assembler import Assembler, AssemblyRequest
 from warmline.context.assemblies import Assemblies
 from warmline.context.explain import Explainer
+from warmline.context.transcript import TranscriptRequest, Transcripts
 from warmline.sessions.catalog import SessionCatalog
 
 Source = Literal["explicit", "inferred", "unverified"]
@@ -42,14 +43,27 @@ class Explain(NamedSession):
     assembly: Name | None = None
 
 
+class ReadTranscript(NamedSession):
+    assembly: Name | None = None
+    offset: Offset = 0
+    limit: Annotated[int, Meta(ge=0, le=1000)] = 100
+    max_chars: Limit = 10_000
+
+
 class ContextHandlers:
     def __init__(
-        self, sessions: SessionCatalog, assembler: Assembler, assemblies: Assemblies, explainer: Explainer
+        self,
+        sessions: SessionCatalog,
+        assembler: Assembler,
+        assemblies: Assemblies,
+        explainer: Explainer,
+        transcripts: Transcripts,
     ) -> None:
         self._sessions = sessions
         self._assembler = assembler
         self._assemblies = assemblies
         self._explainer = explainer
+        self._transcripts = transcripts
 
     async def assemble(self, client: ClientConnection, params: Assemble) -> Object:
         """A request in the provider's shape, within `budget` less `reserve`, or `cannot_fit`."""
@@ -91,6 +105,16 @@ class ContextHandlers:
         """Whether the model saw this text in an assembly, by default the last, and if not, why not."""
         session = await self._sessions.require(client.caller, params.session, params.owner)
         return await self._explainer.explain(client.caller, session, params.text, params.assembly)
+
+    async def read_transcript(self, client: ClientConnection, params: ReadTranscript) -> Object:
+        """The stored messages, in one shape for every format, and what an assembly (the last) showed of each.
+
+        `seen` is `whole`, `part` or `none`, and `instead` has the texts sent in place of parts. A text over
+        `max_chars` is cut, and has its length in `chars`. `limit: 0` reads no message.
+        """
+        session = await self._sessions.require(client.caller, params.session, params.owner)
+        request = TranscriptRequest(params.assembly, params.offset, params.limit, params.max_chars)
+        return await self._transcripts.page(client.caller, session, request)
 
     async def _last_assembly(self, client: ClientConnection, name: str | None) -> str:
         if name is None:

@@ -21,15 +21,16 @@ from warmline.api.method import (
 )
 from warmline.base import access, values
 from warmline.base.caller import Caller
-from warmline.base.errors import Conflict, Denied, InvalidRequest
+from warmline.base.errors import Conflict, Denied, InvalidRequest, NotFound
 from warmline.base.tasks import run_in_thread_if
 from warmline.base.values import Object
-from warmline.memory import entities, items
+from warmline.memory import entities, items, records
 from warmline.memory.facts import Facts
 from warmline.memory.items import NewFact
 from warmline.memory.memory import Memory
 from warmline.memory.recall import RecallQuery
 from warmline.memory.records import TRUSTED, normal
+from warmline.memory.standing import with_standing
 from warmline.sessions.catalog import SessionCatalog
 from warmline.sessions.state import Source
 
@@ -72,6 +73,13 @@ class ShowEntity(Params):
 class ListFacts(Params):
     owner: Name | None = None
     offset: Annotated[int, Meta(ge=0, lt=10**18)] = 0
+    limit: Limit = _PAGE
+    standing: bool = False
+
+
+class FactHistory(Params):
+    id: Name
+    offset: Offset = 0
     limit: Limit = _PAGE
 
 
@@ -133,7 +141,11 @@ class MemoryHandlers:
         return await entities.describe(self._facts, client.caller.namespace, query)
 
     async def list_facts(self, client: ClientConnection, params: ListFacts) -> Object:
-        """Every fact in the order of storing, replaced ones too. `offset` is a page's `next`, not a count."""
+        """Every fact in the order of storing, replaced ones too. `offset` is a page's `next`, not a count.
+
+        `standing` adds to each whether it is `current`, `replaced`, `outranked` by an older value from a
+        better source, or `planned` for the future.
+        """
         limit = min(params.limit, _PAGE)
         now = time.time()
         visibility = access.visibility(client.caller, params.owner)
@@ -143,8 +155,29 @@ class MemoryHandlers:
         if visibility:
             live = [fact for fact in live if visibility.has_fact(fact.owner)]
         listed: Object = {"items": [fact.describe() for fact in live]}
+        if params.standing:
+            listed["items"] = await with_standing(self._facts, client.caller.namespace, live)
         if shown < len(facts):
             listed["next"] = facts[shown].order
+        return listed
+
+    async def list_history(self, client: ClientConnection, params: FactHistory) -> Object:
+        """Every value that this fact's key has had, the latest first, each with its `standing`."""
+        namespace = client.caller.namespace
+        now = time.time()
+        visibility = access.visibility(client.caller)
+        ref = records.ref(params.id)
+        fact = (await self._facts.get(namespace, [ref])).get(ref)
+        if fact is None or fact.expired(now) or (visibility and not visibility.has_fact(fact.owner)):
+            raise NotFound(f"There is no fact '{params.id}'. It may have been erased, or have expired.")
+        refs = await self._facts.values_of_key(namespace, fact)
+        wanted = refs[params.offset :][: min(params.limit, _PAGE)]
+        found = await self._facts.get(namespace, wanted)
+        shown = len(page("items", [found.get(ref) for ref in wanted], 0, None)["items"])
+        live = [found[ref] for ref in wanted[:shown] if ref in found and not found[ref].expired(now)]
+        listed: Object = {"items": await with_standing(self._facts, namespace, live)}
+        if params.offset + shown < len(refs):
+            listed["next"] = params.offset + shown
         return listed
 
     async def forget(self, client: ClientConnection, params: Forget) -> Object:

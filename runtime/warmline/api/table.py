@@ -235,6 +235,15 @@ METHODS: dict[str, Method] = {
         Scope.NAMESPACE,
         resend=READ,
     ),
+    "context.transcript": Method(
+        context.ReadTranscript,
+        ContextHandlers.read_transcript,
+        "{session, length, tokens, pending, created, updated, owner?, system?, "
+        "messages: [{index, at, role, format, tokens, parts, unanswered?, seen?, why?, instead?}], "
+        "assembly?: {assembly, at, format, length, tokens, tools, summaries, lines, warning?}, next?}",
+        Scope.NAMESPACE,
+        resend=READ,
+    ),
     "memory.store": Method(
         memory.StoreItems, MemoryHandlers.store, "{ids}", Scope.NAMESPACE, resend=Resend(ids="items")
     ),
@@ -258,6 +267,9 @@ METHODS: dict[str, Method] = {
     ),
     "memory.list": Method(
         memory.ListFacts, MemoryHandlers.list_facts, "{items, next?}", Scope.NAMESPACE, resend=READ
+    ),
+    "memory.history": Method(
+        memory.FactHistory, MemoryHandlers.list_history, "{items, next?}", Scope.NAMESPACE, resend=READ
     ),
     "memory.forget": Method(memory.Forget, MemoryHandlers.forget, "{forgotten, sessions?}", Scope.NAMESPACE),
     "handoff.open": Method(

@@ -47,6 +47,7 @@ from warmline.context.compactor import Compactor
 from warmline.context.explain import Explainer
 from warmline.context.loading import SessionLoader
 from warmline.context.tool_runner import ToolRunner
+from warmline.context.transcript import Transcripts
 from warmline.daemon import upkeep
 from warmline.daemon.log import Log
 from warmline.dispatch.archive import Archive
@@ -147,6 +148,7 @@ class Daemon:
             lambda: self._settings().context,
         )
         explainer = Explainer(history, self._state, facts, assembler, assemblies)
+        transcripts = Transcripts(sessions, history, assembler, assemblies)
         tool_runner = ToolRunner(sessions, history, self._dispatcher)
         opener = HandoffOpener(sessions, self._state, history, self._registry, self._embedder)
         handoffs = Handoffs(sessions, history)
@@ -177,7 +179,7 @@ class Daemon:
                 sessions, history, forks, loader, self._compactor, tool_runner, questions, eraser
             ),
             StateHandlers(self._state, sessions),
-            ContextHandlers(sessions, assembler, assemblies, explainer),
+            ContextHandlers(sessions, assembler, assemblies, explainer, transcripts),
             MemoryHandlers(self._memory, facts, sessions, eraser),
             HandoffHandlers(opener, handoffs, sessions, assembler),
         ]

@@ -73,6 +73,14 @@ class Facts:
             pointers |= await self._store.scan(partition, records.entity_prefix(entity, visibility.owner))
         return pointers
 
+    async def values_of_key(self, namespace: str, fact: Fact) -> list[str]:
+        """The refs of every value that the fact's key has had, the latest first."""
+        if fact.key is None:
+            return [fact.ref]
+        pointers = await self._store.scan(records.partition(namespace), records.key_prefix(fact))
+        by_age = sorted(pointers, key=records.age_in)
+        return [ref for ref in map(records.ref_in, by_age) if ref != NO_REF]
+
     async def since(self, namespace: str, order: int, limit: int, owner: str | None = None) -> list[Fact]:
         """Up to `limit` of all facts or the owner's, as stored from that `order` on, expired or not."""
         partition = records.partition(namespace)

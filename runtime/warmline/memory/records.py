@@ -139,6 +139,11 @@ def ref_in(pointer: str) -> str:
     return pointer.rpartition("/")[2]
 
 
+def age_in(pointer_key: str) -> str:
+    """From the store's key of a `ValuePointer`: text that sorts the latest value first."""
+    return pointer_key.rsplit("/", 2)[1]
+
+
 def key_and_source(pointer_key: str) -> tuple[str, Source]:
     """From the store's key of a `ValuePointer`: the prefix of the fact's key, and its source."""
     key, rank, _, _ = pointer_key.rsplit("/", 3)

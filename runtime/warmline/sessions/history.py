@@ -159,6 +159,16 @@ class HistoryStore:
             page["next"] = offset + len(entries)
         return page
 
+    async def dated_page(self, session: Session, start: int, stop: int) -> list[tuple[Message, float | None]]:
+        """Messages from `start`, bounded by bytes, each with when it was appended."""
+        entries = await self._read_page(session, start, stop)
+
+        def read() -> list[tuple[Message, float | None]]:
+            times = [records.read_stored(data).at for data in entries]
+            return list(zip(_read(entries, start), times, strict=True))
+
+        return await run_in_thread_if(sum(map(len, entries)) > values.LARGE // 8, read)
+
     async def _read_page(self, session: Session, start: int, stop: int) -> list[bytes]:
         """The log's entries up to `stop`, or up to the one that reaches `PAGE_BYTES`."""
         entries: list[bytes] = []

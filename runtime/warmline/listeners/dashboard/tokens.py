@@ -37,9 +37,10 @@ PAGE_METHODS = frozenset(
         "runs.list",
         # Sessions and memory
         "context.get",
+        "context.transcript",
+        "memory.history",
         "memory.list",
         "memory.recall",
-        "sessions.history",
         "sessions.list",
         "state.list",
     }
