@@ -33,7 +33,9 @@ def test_ui_signs_a_browser_in_once_with_no_http_in_the_config(daemon, shop, pag
     assert "code" not in page.url
     for _ in range(4):
         line.value("shop__square", n=2)
+    line.refused("tools.call", tool="gone__query")
     go(page, "Tools")
+    expect(page.get_by_role("row").filter(has_text="gone__(unlisted)")).to_contain_text("1 unavailable")
     expect(page.get_by_role("row").filter(has_text="shop__square")).to_contain_text("75%")
     for name, words in {"Runs": "No runs", "Sessions": "No sessions", "Memory": "No facts"}.items():
         go(page, name)

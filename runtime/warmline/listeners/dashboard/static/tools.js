@@ -27,12 +27,16 @@ async function load(page, previous) {
 function draw(page, { listing, usage }) {
   const filter = page.query.q ?? "";
   const start = page.number("from");
-  const found = listing.tools
+  const listed = new Set(listing.tools.map(({ name }) => name));
+  const unlisted = [...usage.keys()]
+    .filter((name) => !listed.has(name))
+    .map((name) => ({ name, effect: "unlisted", description: "Called, but in no list of tools now" }));
+  const found = [...listing.tools, ...unlisted]
     .filter((tool) =>
       `${tool.name} ${tool.effect} ${tool.description}`.toLowerCase().includes(filter.toLowerCase()),
     )
-    .map((tool) => ({ calls: 0, hits: 0, errors: 0, ...tool, ...usage.get(tool.name) }))
-    .sort((a, b) => b.calls + b.hits - a.calls - a.hits);
+    .map((tool) => ({ calls: 0, retries: 0, hits: 0, errors: 0, error_kinds: {}, ...tool, ...usage.get(tool.name) }))
+    .sort((a, b) => b.calls + b.hits + b.errors - a.calls - a.hits - a.errors);
   const oninput = (event) => page.go({ q: event.target.value, from: null }, { replace: true });
   const titles = ["Tool", "Effect", ">Sent", ">Errors", ">Mean latency", ">Hit rate"];
   return [
@@ -73,16 +77,20 @@ function absentServers(page) {
   );
 }
 
-function row(page, { name, description, effect, calls, hits, errors, seconds, advice }) {
+function row(page, tool) {
+  const { name, description, effect, calls, retries, hits, errors, error_kinds, seconds, advice } = tool;
+  const asked = hits + calls - retries;
+  const kinds = Object.entries(error_kinds).map(([kind, times]) => h("small", `${number(times)} ${kind}`));
+  const logged = { tool: name.replace("(unlisted)", "*") };
   const saving =
     advice && h("small.advice", `A ttl of ${advice.ttl} would have saved ${duration(advice.saved)}.`);
   return [
-    [h("a", { href: page.link("calls", { tool: name }) }, h("b.mono", name)), described(description), saving],
+    [h("a", { href: page.link("calls", logged) }, h("b.mono", name)), described(description), saving],
     badge(effect),
-    calls ? number(calls) : "–",
-    errors ? h("span.failed", number(errors)) : "–",
+    calls ? [number(calls), retries > 0 && h("small", `${number(retries)} retried`)] : "–",
+    errors ? [h("span.failed", number(errors)), kinds] : "–",
     calls ? duration(seconds / calls) : "–",
-    hits ? [meter(hits, hits + calls), percent(hits, hits + calls)] : "–",
+    hits ? [meter(hits, asked), percent(hits, asked)] : "–",
   ];
 }
 
