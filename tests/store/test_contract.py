@@ -187,6 +187,21 @@ async def test_get_sees_one_moment(store):
             assert len(set(await store.get(A, keys))) == 1
 
 
+async def test_read_that_overlaps_a_commit_leaves_nothing_stale(store):
+    for n in range(40):
+        key = f"k{n}"
+        reads = asyncio.gather(store.get(A, [key]), store.scan(A, key))
+        for _ in range(n % 4):
+            await asyncio.sleep(0)
+        written = Record(b"new", await store.commit(Commit(A, puts={key: b"new"}, durable=False)))
+        await reads
+        assert await store.get(A, [key]) == [written]
+        assert await store.scan(A, key) == {key: written}
+        await store.commit(Commit(A, **[{"deletes": [key]}, {"clear": True}, {"drop": True}][n % 3]))
+        assert await store.get(A, [key]) == [None]
+        assert await store.scan(A, key) == {}
+
+
 async def test_scan_orders_any_text_by_its_bytes(store):
     await store.commit(Commit(A, puts={text: utf8(text) for text in TEXTS}))
     ordered = sorted(TEXTS, key=utf8)
@@ -368,6 +383,8 @@ async def test_store_agrees_with_a_model(store, seed):
             start, stop = rng.randrange(9), rng.choice([None, rng.randrange(20)])
             assert model.fence is None or store.holds(partition, model.fence)
             assert await store.scan(partition) == model.records
+            keys = rng.sample(TEXTS, 3)
+            assert await store.get(partition, keys) == list(map(model.records.get, keys))
             assert await store.read(partition, "log", start, stop) == model.log[start:stop]
             assert await store.length(partition, "log") == len(model.log)
 

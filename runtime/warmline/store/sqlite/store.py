@@ -15,6 +15,7 @@ from warmline.base.values import Object
 from warmline.store.base import Commit, Partition, PartitionEntry, PartitionSummary, Record
 from warmline.store.sqlite import queries
 from warmline.store.sqlite.database import Database
+from warmline.store.sqlite.read_cache import ReadCache
 from warmline.store.sqlite.writer import Job, SqliteWriter
 from warmline.store.subscribers import Subscribers
 from warmline.store.tags import Tag
@@ -44,6 +45,7 @@ class SqliteStore:
         self._waiters: dict[Job, list[asyncio.Future[int]]] = {}
         self._latest: dict[Partition | str, Job] = {}  # The last unfinished commit, by partition and by kind.
         self._fences: dict[Partition, int] = {}
+        self._cache = ReadCache()
         self._subscribers = Subscribers()
         self._purging = asyncio.Lock()
         self._closing: asyncio.Future[None] | None = None
@@ -82,12 +84,29 @@ class SqliteStore:
         return not any(commit.partition == partition and commit.ends_lease for commit in under_way)
 
     async def get(self, partition: Partition, keys: Sequence[str]) -> list[Record | None]:
-        return await self._query(queries.get, partition, tuple(keys))
+        keys = tuple(keys)
+        await self._after_commits(partition)
+        if (found := self._cache.get(partition, keys)) is not None:
+            return await _after_a_turn(found)
+        with self._cache.reading(partition) as read:
+            found = await self._in_reader(queries.get, partition, keys)
+        if read.is_current and partition not in self._latest:
+            self._cache.add_records(partition, dict(zip(keys, found, strict=True)))
+        return found
 
     async def scan(
         self, partition: Partition, prefix: str = "", *, after: str | None = None, limit: int | None = None
     ) -> dict[str, Record]:
-        return await self._query(queries.scan, partition, prefix, after, limit)
+        if after is not None or limit is not None:
+            return await self._query(queries.scan, partition, prefix, after, limit)
+        await self._after_commits(partition)
+        if (found := self._cache.scan(partition, prefix)) is not None:
+            return await _after_a_turn(found)
+        with self._cache.reading(partition) as read:
+            found = await self._in_reader(queries.scan, partition, prefix, None, None)
+        if read.is_current and partition not in self._latest:
+            self._cache.add_scan(partition, prefix, found)
+        return found
 
     async def read(
         self, partition: Partition, log: str, start: int = 0, stop: int | None = None
@@ -112,7 +131,7 @@ class SqliteStore:
     async def kinds(self) -> list[str]:
         if self._closing:
             raise self._closed()
-        return await self._loop.run_in_executor(self._reader, self._database.query, queries.kinds)
+        return await self._in_reader(queries.kinds)
 
     async def walk(self, kind: str) -> AsyncIterator[Partition]:
         last = None
@@ -190,7 +209,9 @@ class SqliteStore:
             if self._latest.get(scope) is job:
                 del self._latest[scope]
         if isinstance(job.outcome, Exception):
+            self._cache.forget(commit.partition)  # A fault may have come after the change.
             return
+        self._cache.apply(commit, job.outcome)
         if commit.ends_lease:
             self._fences.pop(commit.partition, None)
         elif commit.claim:
@@ -199,13 +220,25 @@ class SqliteStore:
             self._subscribers.notify(commit.partition, commit.about)
 
     async def _query(self, query: Callable[..., T], scope: Partition | str, *args: Any) -> T:
+        await self._after_commits(scope)
+        return await self._in_reader(query, scope, *args)
+
+    async def _after_commits(self, scope: Partition | str) -> None:
         if job := self._latest.get(scope):
             finished = self._loop.create_future()
             self._waiters[job].append(finished)
             await asyncio.gather(finished, return_exceptions=True)
         if self._closing:
             raise self._closed()
-        return await self._loop.run_in_executor(self._reader, self._database.query, query, scope, *args)
+
+    def _in_reader(self, query: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+        return self._loop.run_in_executor(self._reader, self._database.query, query, *args)
+
+
+async def _after_a_turn(found: T) -> T:
+    """Every read lets other tasks run, or a loop of reads could starve them."""
+    await asyncio.sleep(0)
+    return found
 
 
 def _snapshot(commit: Commit) -> Commit:
