@@ -121,13 +121,9 @@ class _ClientMsgpack:
 
     def decode(self, data: bytes, depth: int) -> Json:
         try:
-            return msgpack.unpackb(data, ext_hook=_unpack_big_integer, strict_map_key=False)
-        except msgpack.StackError as error:
-            raise TooLarge(_TOO_DEEP) from error
-        except (TypeError, ValueError, OverflowError) as error:
-            raise InvalidRequest(
-                f"The frame is not valid msgpack of a JSON value ({error!r:.120})."
-            ) from error
+            return _unpack_checked(data)
+        except (ValueError, RecursionError):
+            return _unpack(data)  # It needs no room on the stack, and knows how to refuse.
 
     def salvage(self, message: bytes | Oversized) -> Envelope:
         head = message.head if isinstance(message, Oversized) else message
@@ -164,7 +160,7 @@ class _Msgpack(_ClientMsgpack):
             return super().encode(message)  # It knows big integers, and how to refuse.
 
     def decode(self, data: bytes, depth: int) -> Json:
-        values.check(message := super().decode(data, depth), depth)
+        values.check(message := _unpack(data), depth)
         return message
 
 
@@ -180,6 +176,16 @@ def _msgpack_ends(is_object: bool, count: int) -> tuple[bytes, bytes]:
     if is_object:
         return packer.pack_map_header(count), b""
     return packer.pack_array_header(count), b""
+
+
+def _unpack(data: bytes) -> Json:
+    """Slower than msgspec, but it sets no memory aside for a length that the data only claims."""
+    try:
+        return msgpack.unpackb(data, ext_hook=_unpack_big_integer, strict_map_key=False)
+    except msgpack.StackError as error:
+        raise TooLarge(_TOO_DEEP) from error
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InvalidRequest(f"The frame is not valid msgpack of a JSON value ({error!r:.120}).") from error
 
 
 def _has_error_flag(reader: msgpack.Unpacker) -> bool:
@@ -212,13 +218,16 @@ def _pack_big_integer(value: object) -> object:
     raise TypeError(f"convert the {type(value).__name__} to a string, number, list or dict first")
 
 
-def _unpack_big_integer(code: int, data: bytes) -> int:
+def _unpack_big_integer(code: int, body: bytes | memoryview) -> int:
+    data = bytes(body)
     if code != _BIG_INTEGER:
         raise ValueError(f"unknown ext type {code}")
     if not data.removeprefix(b"-").isdigit():
         raise ValueError("ext type 1 must hold decimal digits")
     return int(data)
 
+
+_unpack_checked = msgspec.msgpack.Decoder(ext_hook=_unpack_big_integer).decode
 
 JSON: Codec = _Json()
 MSGPACK: Codec = _Msgpack()
