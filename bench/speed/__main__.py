@@ -13,7 +13,7 @@ import uvloop
 from bench.speed import report
 from bench.speed.measure import Bench
 from bench.speed.processes import ROOT
-from bench.speed.rows import calls, code, gateways, growth, neighbours, plans, start, task
+from bench.speed.rows import assembly, calls, code, gateways, growth, neighbours, plans, start, task
 
 ROWS = {
     row.__name__: row
@@ -26,6 +26,7 @@ ROWS = {
         calls.websocket,
         plans.plans,
         code.code,
+        assembly.assembly,
         task.task,
         start.start,
         neighbours.neighbours,

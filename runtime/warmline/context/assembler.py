@@ -22,6 +22,7 @@ from warmline.config.settings import ContextSettings
 from warmline.context import compactor, fitting, replay, tail, view
 from warmline.context.assemblies import Assemblies, AssemblyRecord
 from warmline.context.loading import LoadedSession, SessionLoader
+from warmline.context.memos import AssemblyMemo, AssemblyMemos
 from warmline.context.tail import TailLine
 from warmline.context.view import HistoryLayout, ViewMessage, ViewRecord
 from warmline.dispatch import shapes
@@ -36,7 +37,6 @@ from warmline.sessions.records import OFFER, Offer
 from warmline.sessions.sent import SentRequests
 from warmline.sessions.state import StateEntry, StateStore
 from warmline.store.base import StoredRecord, retry_on_conflict
-from warmline.text.tokens import estimate_value
 
 OPTIONAL_SHARE = 0.25
 """Of the room, what unpinned state and recalled memory may take from a history that does not fit."""
@@ -101,37 +101,27 @@ class Assembler:
         self._assemblies = assemblies
         self._registry = registry
         self._settings = settings
+        self._memos = AssemblyMemos()
+        sessions.on_erase.append(self._memos.forget)
 
     async def assemble(self, caller: Caller, session: Session, request: AssemblyRequest) -> Object:
         """Raises `CannotFit` if what must stay is over the budget."""
         if request.format not in sent.FORMATS:
-            return await self._assemble(caller, session, request, None, {})
-
-        async def attempt() -> Object:
-            # Read before the history, which is then at least as long as these requests knew it.
-            key = sent.key(request.format)
-            [record] = await self._sessions.read(session, key)
-            return await self._assemble(
-                caller, session, request, sent.read(record), {key: version_of(record)}
-            )
-
+            return await self._assemble(caller, session, request)
         async with self._sessions.lock(session, "assemble"):
-            return await retry_on_conflict(attempt)
+            return await retry_on_conflict(lambda: self._assemble(caller, session, request))
 
-    async def _assemble(
-        self,
-        caller: Caller,
-        session: Session,
-        request: AssemblyRequest,
-        sent_requests: SentRequests | None,
-        versions: dict[str, int],
-    ) -> Object:
-        loaded, own_state, shared_state, (stored_fit, compaction) = await asyncio.gather(
-            self._loader.load(session),
+    async def _assemble(self, caller: Caller, session: Session, request: AssemblyRequest) -> Object:
+        keys = [_FIT_RECORD, compactor.COMPACTION_RECORD]
+        sent_key = sent.key(request.format)
+        if request.format in sent.FORMATS:
+            keys.append(sent_key)
+        loaded, own_state, shared_state = await asyncio.gather(
+            self._loader.load(session, *keys),
             self._state.entries(caller.namespace, session),
             self._shared_state(caller),
-            self._sessions.read(session, _FIT_RECORD, compactor.COMPACTION_RECORD),
         )
+        memo = self._memos.take(loaded, request.format)
         tools, offered, warning = await self._tools(caller, request, loaded)
         many = len(own_state) + len(shared_state) > 200
         lines = await run_in_thread_if(many, tail.state_lines, own_state, shared_state, request.sources)
@@ -144,8 +134,8 @@ class Assembler:
             at=time.time(),
             format=request.format,
             length=loaded.head.length,
-            tool_tokens=estimate_value(tools) if tools else 0,
-            warning=warning or compactor.read_compaction(compaction).warning,
+            tool_tokens=memo.tool_tokens(tools),
+            warning=warning or compactor.read_compaction(loaded.others[compactor.COMPACTION_RECORD]).warning,
             system=loaded.system,
             view=loaded.view,
             tools=tools,
@@ -153,10 +143,13 @@ class Assembler:
             state=[],
         )
         fit = None
-        if stored_fit:
+        if stored_fit := loaded.others[_FIT_RECORD]:
             fit = msgspec.json.decode(stored_fit.value, type=_BudgetFit)
         earlier = None
-        if sent_requests is not None:
+        versions = {}
+        if request.format in sent.FORMATS:
+            sent_requests = sent.read(loaded.others[sent_key])
+            versions[sent_key] = version_of(loaded.others[sent_key])
             earlier = replay.Earlier(
                 sent=sent_requests,
                 memories=await self._memories_shown(loaded, request, sent_requests, state_keys),
@@ -167,7 +160,9 @@ class Assembler:
                 cache=request.cache,
                 tentative=request.tentative,
             )
-        record, answer, puts = await asyncio.to_thread(_build, draft, loaded, recalled, budget, fit, earlier)
+        record, answer, puts = await asyncio.to_thread(
+            _build, draft, loaded, recalled, budget, fit, earlier, memo
+        )
         state = _describe_state(own_state, "session", record) + _describe_state(
             shared_state, "namespace", record
         )
@@ -175,7 +170,10 @@ class Assembler:
         # Calls that are still unanswered stay held, as when a restarted sub-agent accepts its ticket again.
         if request.tools is not None or not loaded.head.waiting:
             puts[OFFER] = values.encode(Offer(offered))
-        return {"assembly": await self._assemblies.keep(session, record, puts, versions), **answer}
+        assembly = await self._assemblies.keep(session, record, puts, versions)
+        tail_tokens = sum(line.tokens for line in record.lines if line.reason is None)
+        self._memos.put_back(session, memo, record.fixed_tokens() + tail_tokens)
+        return {"assembly": assembly, **answer}
 
     async def get(self, caller: Caller, assembly: str) -> tuple[Session, AssemblyRecord, list[ViewMessage]]:
         """An earlier assembly, and its view. What memory has since forgotten is not in it."""
@@ -303,26 +301,30 @@ def _build(
     budget: int,
     fit: _BudgetFit | None,
     earlier: replay.Earlier | None,
+    memo: AssemblyMemo,
 ) -> _Built:
     """The record to store, the answer for the caller, and the session's records that change with them."""
-    lines, history = _share_budget(draft, loaded, budget, fit)
+    memo.note(loaded.messages)
+    lines, history = _share_budget(draft, loaded, budget, fit, memo)
     record = _laid_out(draft, loaded, recalled, lines, history)
     replayer = None
     if earlier:
-        replayer = replay.Replayer(earlier, record, loaded.messages, history.shown)
-        if replayer.record().tokens(history.shown)["total"] > budget:
+        replayer = replay.Replayer(earlier, record, loaded.messages, history.shown, memo)
+        record = replayer.record()
+        if record.tokens(history.shown)["total"] > budget:
             history = _with_room_for_tails(
                 loaded, history, budget - record.fixed_tokens() - tail.total_tokens(lines)
             )
             record = _laid_out(draft, loaded, recalled, lines, history)
-            replayer = replay.Replayer(earlier, record, loaded.messages, history.shown)
+            replayer = replay.Replayer(earlier, record, loaded.messages, history.shown, memo)
             replayer.drop_earlier_tails()
-        record = replayer.record()
+            record = replayer.record()
     record = replace(record, lines=tail.abridge(record.lines))
-    answer = record.render(history.shown)
+    request = record.request(history.shown, memo.requests)
+    answer = record.answer(history.shown, request)
     puts = {}
     if replayer:
-        puts[sent.key(record.format)] = values.encode(replayer.sent(record, answer))
+        puts[sent.key(record.format)] = values.encode(replayer.sent(record, request))
     if history.new_fit:
         puts[_FIT_RECORD] = values.encode(history.new_fit)
     return _Built(replace(record, lines=tail.redact_memory(record.lines)), answer, puts)
@@ -360,7 +362,7 @@ def _laid_out(
 
 
 def _share_budget(
-    draft: AssemblyRecord, loaded: LoadedSession, budget: int, earlier: _BudgetFit | None
+    draft: AssemblyRecord, loaded: LoadedSession, budget: int, earlier: _BudgetFit | None, memo: AssemblyMemo
 ) -> tuple[list[TailLine], _FittedHistory]:
     """Divides what the fixed parts leave between the tail's optional lines and the history."""
     only_required = tail.choose(draft.lines, 0)
@@ -371,13 +373,13 @@ def _share_budget(
         "pinned state and transient text": required_tokens,
     }
     room = budget - sum(fixed.values())
-    whole = view.arrange(loaded.view.layout, loaded.messages)
+    whole = memo.whole_view.arrange(loaded.view.layout, loaded.messages)
     lines = tail.choose(draft.lines, max(room - view.tokens(whole), int(room * OPTIONAL_SHARE)))
     optional_tokens = tail.total_tokens(lines) - required_tokens
     with suppress(CannotFit):
-        return lines, _fit_history(loaded, whole, room - optional_tokens, earlier)
+        return lines, _fit_history(loaded, whole, room - optional_tokens, earlier, memo)
     try:
-        return only_required, _fit_history(loaded, whole, room, earlier)
+        return only_required, _fit_history(loaded, whole, room, earlier, memo)
     except CannotFit as error:
         parts = "".join(f" {tokens:,} go to {what}." for what, tokens in fixed.items() if tokens)
         lead = f"The request cannot fit in {budget:,} tokens.{parts}"
@@ -385,7 +387,7 @@ def _share_budget(
 
 
 def _fit_history(
-    loaded: LoadedSession, whole: list[ViewMessage], room: int, earlier: _BudgetFit | None
+    loaded: LoadedSession, whole: list[ViewMessage], room: int, earlier: _BudgetFit | None, memo: AssemblyMemo
 ) -> _FittedHistory:
     """The session's own view (`whole`) if it fits, else the earlier fit if that does, else a new fit."""
     # One made for much less room would waste this one's.
@@ -397,7 +399,7 @@ def _fit_history(
         raise CannotFit("Nothing is left for the history. Raise the budget, or lower `reserve`.")
     if earlier is None:
         return _new_fit(loaded, loaded.view.layout, room)
-    shown = view.arrange(earlier.layout, loaded.messages)
+    shown = memo.fitted_view.arrange(earlier.layout, loaded.messages)
     if view.tokens(shown) <= room:
         return _FittedHistory(earlier.layout, shown)
     return _new_fit(loaded, earlier.layout, room)

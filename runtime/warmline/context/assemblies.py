@@ -10,9 +10,9 @@ import os
 import re
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from hashlib import blake2b
 from zlib import crc32
 
@@ -24,10 +24,10 @@ from warmline.base.formats import Format
 from warmline.base.values import Object
 from warmline.context import tail, view
 from warmline.context.tail import TailLine
-from warmline.context.view import ViewMessage, ViewRecord, without_signed_thinking
+from warmline.context.view import ViewMessage, ViewRecord, manifest_entry
 from warmline.sessions import formats
 from warmline.sessions.catalog import SessionCatalog
-from warmline.sessions.formats import Rendered, cache_marks
+from warmline.sessions.formats import Rendered, RequestMemo, cache_marks
 from warmline.sessions.identity import Session
 from warmline.sessions.message import Message, Text
 from warmline.sessions.records import StoredMessage
@@ -73,7 +73,7 @@ class AssemblyRecord:
     def system_message(self) -> Message | None:
         if self.system is None:
             return None
-        return formats.parse_system(self.system.format, self.system.raw)
+        return formats.parse_system(self.system.format, self.system.raw, tokens=self.system.tokens)
 
     def fixed_tokens(self) -> int:
         """Of the tools and the system prompt."""
@@ -87,23 +87,26 @@ class AssemblyRecord:
             counts["prompt"] += self.system.tokens
         return {"total": sum(counts.values()), **counts}
 
-    def request(self, shown: Sequence[ViewMessage]) -> Rendered:
+    def request(self, shown: Sequence[ViewMessage], memo: RequestMemo | None = None) -> Rendered:
         """The view with its tails, and with no cache marks but the caller's."""
         if self.replay:
             tails = tail.split_texts(self.lines)
         else:
             tails = {None: (tail.text(self.lines), "")}
-        messages = []
-        for each in self._without_dropped_thinking(shown):
-            if each.message.index is not None:
-                messages += _tail_message(tails.get(each.message.index, ()))
-            messages.append(each.message)
+        messages = [each.message for each in self._without_dropped_thinking(shown)]
+        if tails.keys() - {None}:
+            messages = _with_earlier_tails(messages, tails)
         messages += _tail_message(tails.get(None, ()))
+        if memo and self.mended:
+            return memo.request(messages, self.format, self.system_message())
         return formats.request(messages, self.format, self.system_message(), mends=self.mended)
 
     def render(self, shown: Sequence[ViewMessage]) -> Object:
         """`{messages, system?, tools?, pending, tokens, manifest, warning?}`. No I/O."""
-        request = self.request(shown)
+        return self.answer(shown, self.request(shown))
+
+    def answer(self, shown: Sequence[ViewMessage], request: Rendered) -> Object:
+        """As `render`, given the view's `request`."""
         if self.replay and self.replay.cache_marks:
             lasting, transient = tail.split_texts(self.lines).get(None, ("", ""))
             request = cache_marks.add(request, self.format, self.tools, lasting, transient)
@@ -116,23 +119,36 @@ class AssemblyRecord:
         optional = {"system": request.system, "tools": self.tools, "warning": self.warning}
         return answer | {key: value for key, value in optional.items() if value}
 
-    def _without_dropped_thinking(self, shown: Sequence[ViewMessage]) -> list[ViewMessage]:
+    def _without_dropped_thinking(self, shown: Sequence[ViewMessage]) -> Sequence[ViewMessage]:
         dropped = set(self.replay.dropped_thinking if self.replay else ())
-        return [_without_thinking(each) if each.message.index in dropped else each for each in shown]
+        if not dropped:
+            return shown
+        return [each.without_thinking if each.message.index in dropped else each for each in shown]
 
-    def _manifest(self, shown: Sequence[ViewMessage]) -> Iterator[Object]:
+    def _manifest(self, shown: Sequence[ViewMessage]) -> list[Object]:
+        entries = []
         if self.tools:
-            yield _entry("tools", "tools", "registry", self.tool_tokens, lifetime="call")
+            entries.append(manifest_entry("tools", "tools", "registry", self.tool_tokens, lifetime="call"))
         if self.system:
-            yield _entry("prompt", "system", "system", self.system.tokens)
-        yield from map(_message_entry, self._without_dropped_thinking(shown))
+            entries.append(manifest_entry("prompt", "system", "system", self.system.tokens))
+        entries += [each.manifest_entry for each in self._without_dropped_thinking(shown)]
         for milestone in self.view.layout.milestones:
-            entry = _entry("prompt", f"messages {milestone.start} to {milestone.end - 1}", "history", 0)
-            yield entry | {"included": False, "reason": "they are summarised, but for those listed"}
-        yield from (line.manifest_entry() for line in self.lines)
+            element = f"messages {milestone.start} to {milestone.end - 1}"
+            entries.append(_absent_entry(element, "they are summarised, but for those listed"))
+        entries += [line.manifest_entry() for line in self.lines]
         if self.replay:
             for index in self.replay.dropped_thinking:
-                yield _left_out_entry({"kind": "thinking", "index": index, "reason": _THINKING_DROPPED})
+                entries.append(_absent_entry(f"thinking in message {index}", _THINKING_DROPPED))
+        return entries
+
+
+def _with_earlier_tails(messages: list[Message], tails: Mapping[int | None, Sequence[str]]) -> list[Message]:
+    found = []
+    for message in messages:
+        if message.index in tails and message.index is not None:
+            found += _tail_message(tails[message.index])
+        found.append(message)
+    return found
 
 
 def _tail_message(texts: Sequence[str]) -> list[Message]:
@@ -142,36 +158,12 @@ def _tail_message(texts: Sequence[str]) -> list[Message]:
     return [Message("user", parts)]
 
 
-def _without_thinking(shown: ViewMessage) -> ViewMessage:
-    message = without_signed_thinking(shown.message)
-    return replace(shown, message=message, tokens=shown.tokens - shown.message.tokens + message.tokens)
-
-
-def _entry(tier: str, element: str, writer: str, tokens: int, lifetime: str = "session") -> Object:
-    return {
-        "tier": tier,
-        "element": element,
-        "writer": writer,
-        "lifetime": lifetime,
-        "tokens": tokens,
-        "included": True,
-    }
-
-
-def _message_entry(shown: ViewMessage) -> Object:
-    if shown.milestone:
-        return _entry("prompt", "summary", shown.milestone.by, shown.tokens, lifetime="compaction")
-    message = shown.message
-    writer = "tool" if message.results else message.role
-    entry = _entry("prompt", f"message {message.index}", writer, shown.tokens)
-    if message.edited:
-        entry["reason"] = "it is shown in part, with a handle"
-    return entry
-
-
 def _left_out_entry(block: Object) -> Object:
-    entry = _entry("prompt", f"{block['kind']} in message {block['index']}", "history", 0)
-    return entry | {"included": False, "reason": block["reason"]}
+    return _absent_entry(f"{block['kind']} in message {block['index']}", block["reason"])
+
+
+def _absent_entry(element: str, reason: str) -> Object:
+    return manifest_entry("prompt", element, "history", 0) | {"included": False, "reason": reason}
 
 
 class _StoredAssembly(StoredRecord, tag="assembly"):

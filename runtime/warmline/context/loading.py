@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections import OrderedDict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ VIEW_RECORD = "outline"
 CACHED_SESSIONS = 32
 CACHED_TOKENS = 500_000
 """Bounds on the messages that are kept parsed, for the sessions assembled last."""
+_SMALL_APPEND_BYTES = 16 * 1024
 _SHORTENED = re.compile(r"\n\[Shortened\. All of it: (r_[a-z2-7]+)\]")
 
 
@@ -46,6 +48,8 @@ class LoadedSession:
     """Of the view's record."""
     messages: list[Message]
     """Those that the layout keeps, and all from its `upto` on."""
+    others: Mapping[str, Record | None]
+    """The further records that were asked for, as of the same moment as `head`."""
 
     @property
     def system_tokens(self) -> int:
@@ -73,15 +77,18 @@ class SessionLoader:
         self._history = history
         self._cache: OrderedDict[str, _CachedMessages] = OrderedDict()
         sessions.on_erase.append(self._forget)
+        history.on_append.append(self._take_appended)
 
-    async def load(self, session: Session) -> LoadedSession:
-        head_record, system_record, stored = await self._sessions.read(session, "head", "system", VIEW_RECORD)
+    async def load(self, session: Session, *keys: str) -> LoadedSession:
+        found = await self._sessions.read(session, "head", "system", VIEW_RECORD, *keys)
+        head_record, system_record, stored, *rest = found
+        others = dict(zip(keys, rest, strict=True))
         assert head_record
         head = records.read_head(head_record.value)
         system = records.read_stored(system_record.value) if system_record else None
         view = _read_view(stored)
         messages = await self.messages(session, view, head.length)
-        return LoadedSession(session, head, system, view, version_of(stored), messages)
+        return LoadedSession(session, head, system, view, version_of(stored), messages, others)
 
     async def messages(self, session: Session, view: ViewRecord, length: int) -> list[Message]:
         """Of the first `length` messages, those that the view is made from, with its cuts applied."""
@@ -139,12 +146,21 @@ class SessionLoader:
                         return message, place, part
         raise NotFound(f"The session has no result for the call '{call_id}'.")
 
+    def _take_appended(self, session: Session, entries: Sequence[bytes], start: int) -> None:
+        """A session that is being assembled will be again, and then needs no read of its log."""
+        cached = self._cache.get(session.uid)
+        if cached is None or start - 1 not in cached.by_index or start in cached.by_index:
+            return
+        if sum(map(len, entries)) <= _SMALL_APPEND_BYTES:
+            added = {index: records.read_message(data, index) for index, data in enumerate(entries, start)}
+            self._remember(session.uid, cached.by_index | added, list(added))
+
     def _remember(self, uid: str, messages: dict[int, Message], new: list[int]) -> None:
         before = self._cache.get(uid, _NOTHING_CACHED)
         if len(before.by_index) + len(new) == len(messages):
-            weight = before.weight + sum(_weight(messages[index]) for index in new)
+            weight = before.weight + sum(weight_of(messages[index]) for index in new)
         else:
-            weight = sum(map(_weight, messages.values()))
+            weight = sum(map(weight_of, messages.values()))
         self._cache[uid] = _CachedMessages(messages, weight)
         self._cache.move_to_end(uid)
         while (
@@ -184,12 +200,10 @@ def _ranges(indexes: list[int]) -> list[tuple[int, int]]:
     return ranges
 
 
-def _weight(message: Message) -> int:
+def weight_of(message: Message) -> int:
     """In tokens, but an image counts by its bytes."""
-    parts = list(message.parts)
-    for result in message.results:
-        parts += result.content
-    return message.tokens + 20 + sum(len(part.data or "") // 4 for part in parts if isinstance(part, Media))
+    media = sum(len(part.data or "") // 4 for part in message.all_parts if isinstance(part, Media))
+    return message.tokens + 20 + media
 
 
 def _cut(message: Message, part: int, text: str, uid: str) -> Message:

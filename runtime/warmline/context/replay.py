@@ -7,24 +7,25 @@ decides, so no cause of a change needs to be known here. No I/O.
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import msgspec
-from msgspec import Raw, structs
+from msgspec import Raw, Struct, structs
 
 from warmline.base import values
 from warmline.base.values import Object
-from warmline.context import tail
+from warmline.context import tail, view
 from warmline.context.assemblies import AssemblyRecord, Replay
+from warmline.context.memos import AssemblyMemo
 from warmline.context.tail import TailLine
 from warmline.context.turns import index_of
 from warmline.context.view import ViewMessage
-from warmline.sessions.formats import cache_marks
-from warmline.sessions.formats.prefixes import blocks_of, has_signed_thinking, is_signed_thinking, prefixes
+from warmline.sessions.formats import Rendered, cache_marks
+from warmline.sessions.formats.prefixes import has_signed_thinking
 from warmline.sessions.message import Message
-from warmline.sessions.sent import SentRequest, SentRequests
+from warmline.sessions.sent import NO_LINES, SentRequest, SentRequests
 
 _read_lines = msgspec.json.Decoder(list[TailLine]).decode
 
@@ -45,7 +46,7 @@ class Earlier:
     tentative: bool
 
 
-class _Turn(NamedTuple):
+class _Turn(Struct, frozen=True):
     """A `SentRequest` with its lines in full."""
 
     length: int
@@ -57,7 +58,8 @@ class _Turn(NamedTuple):
 def origins(sent: SentRequests) -> list[str]:
     """Of the memories that the requests showed."""
     requests = [*sent.answered, *filter(None, [sent.latest])]
-    return [line.origin for request in requests for line in _read_lines(request.lines) if line.origin]
+    tails = (request.lines for request in requests if request.lines != NO_LINES)
+    return [line.origin for lines in tails for line in _read_lines(lines) if line.origin]
 
 
 class Replayer:
@@ -69,18 +71,21 @@ class Replayer:
         draft: AssemblyRecord,
         messages: Sequence[Message],
         shown: Sequence[ViewMessage],
+        memo: AssemblyMemo,
     ) -> None:
         self._earlier = earlier
         self._draft = draft
         self._shown = shown
-        self._replies = [index_of(message) for message in messages if message.role == "assistant"]
-        self._thinking = {index_of(m) for m in messages if has_signed_thinking(m, draft.format)}
+        self._memo = memo
+        self._last_reply = memo.replies[-1] if memo.replies else None
+        self._thinking = memo.thinking
+        self._visible = {each.message.index: each.message for each in shown}
         self._reply_to_latest = _reply_to(earlier.sent.latest, messages, draft.length)
         system = draft.system_message()
         self._basis = values.digest(values.as_text([system and system.raw, draft.tools, draft.view.layout]))
         self._cache = earlier.cache
         if self._cache is None:
-            self._cache = cache_marks.are_supported(draft.format, [*filter(None, [system]), *messages])
+            self._cache = memo.takes_marks or cache_marks.are_supported(draft.format, filter(None, [system]))
         self._wanted = {line.text for line in draft.lines if line.reason is None}
         self._current = {line.element: line for line in draft.lines if tail.is_current_state(line)}
         self._transient = {values.digest(line.text): line for line in draft.lines if line.lifetime == "call"}
@@ -97,14 +102,14 @@ class Replayer:
         with_lines = (n for n, turn in enumerate(self._turns[: self._continued]) if turn.lines)
         self._continued = next(with_lines, self._continued)
 
-    def sent(self, record: AssemblyRecord, answer: Object) -> SentRequests:
-        """What to remember once `record` has been rendered as `answer`."""
-        whole = prefixes(record.tools, answer.get("system"), answer["messages"])[-1]
+    def sent(self, record: AssemblyRecord, request: Rendered) -> SentRequests:
+        """What to remember once `record` has been written as `request`."""
+        self._memo.digests.read(record.tools, request.system, request.messages)
         added = [line for line in record.lines if line.reason is None and line.before is None]
-        latest = _stored(_Turn(record.length, self._basis, whole.digest, added))
+        latest = _stored(_Turn(record.length, self._basis, self._memo.digests.whole(), added))
         continues = self._continued
         # After the model's own last word, a request is a look at the session more often than a call.
-        tentative = self._earlier.tentative or record.length - 1 in self._replies[-1:]
+        tentative = self._earlier.tentative or record.length - 1 == self._last_reply
         before = self._earlier.sent
         if before.latest and self._reply_to_latest is None and not before.tentative:
             tentative = False
@@ -119,29 +124,30 @@ class Replayer:
             return list(sent.answered)
         requests = list(sent.answered[: sent.continues])
         if self._reply_to_latest == sent.latest.length:
-            requests.append(sent.latest)
-        return [r for r in map(self._without_unused_prefix, requests) if r.prefix or _read_lines(r.lines)]
-
-    def _without_unused_prefix(self, request: SentRequest) -> SentRequest:
-        if request.length == self._reply_to_latest and request.length not in self._thinking:
-            return structs.replace(request, prefix="")
-        return request
+            latest = sent.latest
+            if latest.length not in self._thinking:
+                latest = structs.replace(latest, prefix="")
+            requests.append(latest)
+        return [request for request in requests if request.prefix or request.lines != NO_LINES]
 
     def _restore(self, requests: Sequence[SentRequest]) -> list[_Turn]:
         """The requests without the lines that must go, or that are outdated and cost nothing to drop."""
         last_thinking = max((request.length for request in requests if request.prefix), default=-1)
-        tokens = self._draft.fixed_tokens() + sum(each.tokens for each in self._shown)
+        tokens = self._draft.fixed_tokens() + view.tokens(self._shown)
         is_cached = self._cache and tokens >= cache_marks.SMALLEST_TOKENS
         changed = False
         turns = []
         for request in requests:
+            if request.lines == NO_LINES:
+                turns.append(_Turn(request.length, request.basis, "" if changed else request.prefix, []))
+                continue
             stored = _read_lines(request.lines)
             lines = [
                 line for each in stored if (line := self._line_again(each, request.length <= last_thinking))
             ]
             changed = changed or len(lines) < len(stored)
             # The last request put a mark before its tail, so that tail can change for free.
-            costs_cache = is_cached and request.length not in self._replies[-1:]
+            costs_cache = is_cached and request.length != self._last_reply
             if changed or not (request.length <= last_thinking or costs_cache):
                 lines = [line for line in lines if self._is_up_to_date(line)]
                 changed = changed or len(lines) < len(stored)
@@ -177,10 +183,9 @@ class Replayer:
         imported = self._imported()
         bound = {turn.length for turn in self._turns if turn.prefix}
         found = self._prefixes_of_thinking(bound | set(imported))
-        visible = {each.message.index for each in self._shown}
         continued = 0
         for count, turn in enumerate(self._turns, 1):
-            if turn.length not in visible or (turn.prefix and found.get(turn.length) != turn.prefix):
+            if turn.length not in self._visible or (turn.prefix and found.get(turn.length) != turn.prefix):
                 break
             if turn.prefix or (continued == count - 1 and turn.basis == self._basis):
                 continued = count
@@ -221,21 +226,23 @@ class Replayer:
 
     def _prefixes_of_thinking(self, thinking: set[int]) -> dict[int, str]:
         """What would stand before each of these replies if all the turns and this thinking were sent."""
-        replies = [each.message for each in self._shown if each.message.index in thinking]
-        replies = [reply for reply in replies if has_signed_thinking(reply, self._draft.format)]
+        replies = [self._visible[at] for at in sorted(thinking & self._thinking) if at in self._visible]
+        replies = [reply for reply in replies if self._still_thinks(reply)]
         if not replies:
             return {}
-        request = self._record(self._turns, thinking).request(self._shown)
-        before = prefixes(self._draft.tools, request.system, request.messages)
-        digests = [
-            prefix.digest
-            for prefix, message in zip(before, request.messages, strict=False)
-            if message["role"] == "assistant" and any(map(is_signed_thinking, blocks_of(message["content"])))
-        ]
+        request = self._record(self._turns, thinking).request(self._shown, self._memo.requests)
+        self._memo.digests.read(self._draft.tools, request.system, request.messages)
+        digests = self._memo.digests.before_thinking()
         # A message that is shown in part has changed before any later thinking of its own.
         return {index_of(m): digest for m, digest in zip(replies, digests, strict=True) if not m.edited}
 
-    def _record(self, turns: Sequence[_Turn], thinking: Collection[int]) -> AssemblyRecord:
+    def _still_thinks(self, reply: Message) -> bool:
+        """Whether the layout has left it the signed thinking that it has in the history."""
+        if reply.edited or index_of(reply) < self._draft.view.layout.thinking_from:
+            return has_signed_thinking(reply, self._draft.format)
+        return True
+
+    def _record(self, turns: Sequence[_Turn], thinking: set[int]) -> AssemblyRecord:
         lines = []
         last_said: dict[str, str] = {}
         for turn in turns:
@@ -244,8 +251,7 @@ class Replayer:
                 lines.append(structs.replace(line, before=turn.length, superseded=superseded))
                 last_said[line.element] = line.text
         lines += [line for line in self._draft.lines if not self._is_said(line, last_said)]
-        in_view = (each.message.index for each in self._shown)
-        dropped = tuple(at for at in in_view if at in self._thinking and at not in thinking)
+        dropped = tuple(at for at in sorted(self._thinking - thinking) if at in self._visible)
         return replace(self._draft, lines=lines, replay=Replay(dropped, bool(self._cache)))
 
     def _is_said(self, line: TailLine, last_said: Mapping[str, str]) -> bool:
@@ -260,12 +266,15 @@ def _reply_to(request: SentRequest | None, messages: Sequence[Message], length: 
     """The index of the model's first message since the request. One that is summarised counts as that."""
     if request is None:
         return None
-    others = {message.index for message in messages if message.role != "assistant"}
+    since = messages[bisect_left(messages, request.length, key=index_of) :]
+    others = {message.index for message in since if message.role != "assistant"}
     return next((at for at in range(request.length, length) if at not in others), None)
 
 
 def _stored(turn: _Turn) -> SentRequest:
     """Recalled and transient lines keep only a digest, so that their words can be erased and can expire."""
+    if not turn.lines:
+        return SentRequest(turn.length, turn.basis, turn.prefix)
     lines = []
     for line in tail.redact_memory(turn.lines):
         if line.lifetime == "call":

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal
 
-from msgspec import Raw, Struct, field
+from msgspec import Raw, Struct, field, structs
 
+from warmline.base.values import Object
 from warmline.context.turns import index_of, loop_opener, unanswered
 from warmline.sessions import measure
 from warmline.sessions.formats.prefixes import is_signed_part
@@ -54,7 +55,7 @@ class ViewRecord(StoredRecord, tag="view"):
     """What `sessions.prune` selected, by `INDEX:PART`."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ViewMessage:
     """One message of the view. Its `tokens` include a placeholder for each call that has no result."""
 
@@ -63,6 +64,34 @@ class ViewMessage:
     tokens: int
     milestone: MilestoneSummary | None = None
     """For a summary, what it stands for."""
+
+    @cached_property
+    def without_thinking(self) -> ViewMessage:
+        message = without_signed_thinking(self.message)
+        return replace(self, message=message, tokens=self.tokens - self.message.tokens + message.tokens)
+
+    @cached_property
+    def manifest_entry(self) -> Object:
+        """Later assemblies share it, so it may not be changed."""
+        if self.milestone:
+            return manifest_entry("prompt", "summary", self.milestone.by, self.tokens, lifetime="compaction")
+        message = self.message
+        writer = "tool" if message.results else message.role
+        entry = manifest_entry("prompt", f"message {message.index}", writer, self.tokens)
+        if message.edited:
+            entry["reason"] = "it is shown in part, with a handle"
+        return entry
+
+
+def manifest_entry(tier: str, element: str, writer: str, tokens: int, lifetime: str = "session") -> Object:
+    return {
+        "tier": tier,
+        "element": element,
+        "writer": writer,
+        "lifetime": lifetime,
+        "tokens": tokens,
+        "included": True,
+    }
 
 
 def part_key(index: int, part: int) -> str:
@@ -106,6 +135,35 @@ def arrange(layout: HistoryLayout, messages: Sequence[Message]) -> list[ViewMess
     return [each for _, each in placed]
 
 
+class ViewMemo:
+    """Gives what `arrange` gives, but arranges only the messages that were added since the last time."""
+
+    def __init__(self) -> None:
+        self._layout: HistoryLayout | None = None
+        self._messages: list[Message] = []
+        self._shown: list[ViewMessage] = []
+
+    def arrange(self, layout: HistoryLayout, messages: list[Message]) -> list[ViewMessage]:
+        known = len(self._messages)
+        added = messages[known:]
+        if layout == self._layout and messages[:known] == self._messages and _only_extend(layout, added):
+            self._shown = self._shown + arrange(structs.replace(layout, milestones=()), added)
+        else:
+            self._shown = arrange(layout, messages)
+        self._layout = layout
+        self._messages = messages
+        return self._shown
+
+
+def _only_extend(layout: HistoryLayout, added: Sequence[Message]) -> bool:
+    """Whether they follow all the milestones, and replace no earlier message's placeholder."""
+    if not added:
+        return True
+    first = index_of(added[0])
+    callers = (result.answers.message for message in added for result in message.results if result.answers)
+    return first >= layout.upto and all(caller >= first for caller in callers)
+
+
 def without_stale_thinking(layout: HistoryLayout, messages: Sequence[Message]) -> list[Message]:
     return [without_signed_thinking(m) if index_of(m) < layout.thinking_from else m for m in messages]
 
@@ -124,7 +182,7 @@ def _as_message(summary: str) -> Message:
 
 
 def tokens(shown: Sequence[ViewMessage]) -> int:
-    return sum(each.tokens for each in shown)
+    return sum([each.tokens for each in shown])
 
 
 def size(layout: HistoryLayout, messages: Sequence[Message]) -> int:

@@ -59,12 +59,11 @@ def describe_all(
 
 def describe(tool: RegisteredTool, provider: Format | None, note: str = "") -> Object:
     """The schema is the same for every provider, so a session's calls stay right when its model changes."""
-    entry = tool.describe()
     if provider is None:
-        return entry
+        return tool.describe()
     schema, usage = tool.offered_schema
     # Bedrock refuses an empty description.
-    paragraphs = [entry["description"].strip() or tool.own_name, usage, note]
+    paragraphs = [tool.description.strip() or tool.own_name, usage, note]
     named = {"name": tool.name, "description": "\n\n".join(filter(None, paragraphs))}
     match provider:
         case "openai":

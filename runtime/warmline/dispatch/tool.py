@@ -106,6 +106,11 @@ class RegisteredTool:
         return matches(self.full_name, globs) or matches(self.name, globs)
 
     @property
+    def description(self) -> str:
+        description = self.definition.get("description")
+        return description if isinstance(description, str) else ""
+
+    @property
     def input_schema(self) -> Object:
         return _object(self.definition.get("inputSchema")) or {"type": "object"}
 
@@ -132,10 +137,9 @@ class RegisteredTool:
 
     def describe(self) -> Object:
         """The entry in `tools.list`."""
-        description = self.definition.get("description")
         entry = {
             "name": self.name,
-            "description": description if isinstance(description, str) else "",
+            "description": self.description,
             "input_schema": self.input_schema,
             "effect": self.policy.effect,
         }

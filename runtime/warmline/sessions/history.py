@@ -61,6 +61,8 @@ def parse(format: Format, raws: Sequence[Json]) -> list[Message]:
 class HistoryStore:
     def __init__(self, sessions: SessionCatalog) -> None:
         self.on_growth: list[Callable[[Session, SessionHead], None]] = []
+        self.on_append: list[Callable[[Session, Sequence[bytes], int], None]] = []
+        """Each is given the new entries of the log, and the index of the first."""
         self._sessions = sessions
         self._store = sessions.store
         sessions.results.resolvers.append(self._resolve)
@@ -100,6 +102,8 @@ class HistoryStore:
             for key in receipt_keys:
                 commit.puts = {**commit.puts, key: values.encode(_AppendReceipt(head.length, fingerprint))}
             await self._sessions.write(session, commit)
+            for take_entries in self.on_append:
+                take_entries(session, commit.appends[records.LOG], head.length - len(addition.messages))
             for listener in self.on_growth:
                 listener(session, head)
             return head.length

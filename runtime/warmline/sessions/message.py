@@ -116,6 +116,11 @@ class Message:
     tokens: int = 0
 
     @property
+    def all_parts(self) -> list[Part]:
+        """With those inside its results."""
+        return [*self.parts, *(part for result in self.results for part in result.content)]
+
+    @property
     def calls(self) -> list[ToolCall]:
         return [part for part in self.parts if isinstance(part, ToolCall)]
 

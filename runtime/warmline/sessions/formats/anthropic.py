@@ -12,6 +12,7 @@ from warmline.sessions import wording
 from warmline.sessions.formats import rules
 from warmline.sessions.formats.dialect import (
     LeaveOut,
+    Seen,
     Turn,
     content_only,
     each,
@@ -111,8 +112,14 @@ def continues(previous: Message, message: Message) -> bool:
     return False
 
 
-def prepare(groups: Sequence[Sequence[Message]], leave_out: LeaveOut) -> Sequence[Sequence[Message]]:
+def prepare(
+    groups: Sequence[Sequence[Message]], leave_out: LeaveOut, seen: Seen
+) -> Sequence[Sequence[Message]]:
     return groups
+
+
+def spans_request(message: Message) -> bool:
+    return rules.has_field(message, rules.CACHE_MARKS)
 
 
 def keeps_system_role(message: Message, after: Role | None) -> bool:

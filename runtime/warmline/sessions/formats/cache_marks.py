@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from warmline.base.formats import Format
 from warmline.base.values import Object
-from warmline.sessions.formats.prefixes import blocks_of, has_signed_thinking, prefixes
+from warmline.sessions.formats.prefixes import blocks_of, count_shorter, has_signed_thinking
 from warmline.sessions.formats.writer import Rendered
 from warmline.sessions.message import Message, Opaque
 
@@ -21,6 +21,7 @@ SMALLEST_TOKENS = 1024
 _SMALLEST_BYTES = 3 * SMALLEST_TOKENS
 _MOST = 3
 """The providers take four. One is left for a caller that turns on automatic caching, or marks its tools."""
+_MARKED_ROLES = ("prompt", "user")
 _SAFE_DISTANCE = 15
 """In blocks. The limit is 20, and the last request's mark may be a few blocks before its end."""
 
@@ -72,17 +73,33 @@ def add(request: Rendered, format: Format, tools: Sequence[Object], lasting: str
 
 
 def _as_blocks(request: Rendered, tools: Sequence[Object]) -> tuple[Rendered, list[_Place]]:
-    """A copy, and its blocks. Whatever could ever take a mark is a list, so that its shape never changes."""
-    sizes = [prefix.size for prefix in prefixes(tools, request.system, request.messages)]
+    """A copy, and its blocks but for those that no mark depends on.
+
+    Whatever could ever take a mark is a list, so that its shape never changes.
+    """
+    too_short = count_shorter(tools, request.system, request.messages, _SMALLEST_BYTES)
     whole = [{"role": "prompt", "content": request.system}, *request.messages]
+    for at, message in enumerate(whole[too_short:], too_short):
+        if isinstance(message["content"], str) and message["role"] in _MARKED_ROLES:
+            whole[at] = message | {"content": blocks_of(message["content"])}
     places = []
-    for at, message in enumerate(whole):
+    for at in sorted({0, 1, *range(_earliest_mark(whole, request.plain), len(whole))}):
+        message = whole[at]
         content = list(blocks_of(message["content"]))
-        cacheable = sizes[at] >= _SMALLEST_BYTES and message["role"] in ("prompt", "user")
+        cacheable = at >= too_short and message["role"] in _MARKED_ROLES
         if cacheable and content:
             whole[at] = message | {"content": content}
         places += [_Place(message["role"], content, n, cacheable) for n in range(len(content))]
     return replace(request, system=whole[0]["content"], messages=whole[1:]), places
+
+
+def _earliest_mark(whole: Sequence[Object], plain: int) -> int:
+    """The user's turn before the last reply up to `plain`. Between the first message and it goes no mark."""
+    at = plain
+    for role in ("assistant", "user"):
+        while at and whole[at]["role"] != role:
+            at -= 1
+    return at
 
 
 def _wanted(places: Sequence[_Place], lasting: str, transient: str) -> Iterator[int]:

@@ -30,6 +30,17 @@ class Turn:
     """They go before `blocks`."""
 
 
+@dataclass(slots=True)
+class Seen:
+    """What `Dialect.prepare` has noted of a request's earlier messages."""
+
+    indexes: set[int | None] = field(default_factory=set)
+    item_ids: set[str] = field(default_factory=set)
+
+    def copy(self) -> Seen:
+        return Seen(set(self.indexes), set(self.item_ids))
+
+
 class Dialect(Protocol):
     """One provider's message format. A module of functions implements it, not a class.
 
@@ -60,9 +71,12 @@ class Dialect(Protocol):
         """Whether these neighbours, both in this format, are pieces of one reply."""
 
     def prepare(
-        self, groups: Sequence[Sequence[Message]], leave_out: LeaveOut
+        self, groups: Sequence[Sequence[Message]], leave_out: LeaveOut, seen: Seen
     ) -> Iterable[Sequence[Message]]:
-        """Adjusts the messages of a request before they are written. Each reply is one group."""
+        """Adjusts the next messages of a request before they are written. Each reply is one group."""
+
+    def spans_request(self, message: Message) -> bool:
+        """Whether `prepare` or `enforce` might weigh it against a message beyond its own exchange."""
 
     def keeps_system_role(self, message: Message, after: Role | None) -> bool:
         """Whether a system message can stay one, after a turn of that role or at the start."""

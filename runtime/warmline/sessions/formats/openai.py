@@ -13,6 +13,7 @@ from warmline.base.values import Json, Object
 from warmline.sessions import wording
 from warmline.sessions.formats.dialect import (
     LeaveOut,
+    Seen,
     Turn,
     each,
     need,
@@ -145,8 +146,14 @@ def continues(previous: Message, message: Message) -> bool:
     return False
 
 
-def prepare(groups: Sequence[Sequence[Message]], leave_out: LeaveOut) -> Sequence[Sequence[Message]]:
+def prepare(
+    groups: Sequence[Sequence[Message]], leave_out: LeaveOut, seen: Seen
+) -> Sequence[Sequence[Message]]:
     return groups
+
+
+def spans_request(message: Message) -> bool:
+    return False
 
 
 def keeps_system_role(message: Message, after: Role | None) -> bool:

@@ -23,10 +23,12 @@ def parse(format: Format, raw: Json, *, tokens: int | None = None) -> Message:
     return Message(role, parts, format, raw, tokens=tokens)
 
 
-def parse_system(format: Format, raw: Json) -> Message:
+def parse_system(format: Format, raw: Json, *, tokens: int | None = None) -> Message:
     """The `system` given beside the messages, as a string or as blocks."""
     parts = content_only(dialect_of(format).read_content(raw, "system"), "system")
-    return Message("system", parts, format, raw, tokens=measure.count(parts))
+    if tokens is None:
+        tokens = measure.count(parts)
+    return Message("system", parts, format, raw, tokens=tokens)
 
 
 def _read(format: Format, raw: Json) -> tuple[Role, tuple[Part, ...]]:

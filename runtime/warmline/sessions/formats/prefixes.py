@@ -5,9 +5,10 @@ It takes a string for one block of text, and it ignores cache marks. Anthropic's
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from hashlib import blake2b
-from typing import NamedTuple
+from itertools import chain
 
 from warmline.base import values
 from warmline.base.formats import Format
@@ -15,25 +16,62 @@ from warmline.base.values import Json, Object
 from warmline.sessions.message import Message, Opaque, Part
 
 
-class Prefix(NamedTuple):
-    digest: str
-    size: int
-    """In bytes of JSON."""
+class PrefixDigests:
+    """Digests of what stands before a request's messages. It reads only those that the last request lacked.
+
+    It knows a message by its identity, so none may be changed in place.
+    """
+
+    def __init__(self) -> None:
+        self._opening = b""
+        self._messages: list[Object] = []
+        self._hashes: list[blake2b] = []
+        """Of what stands before each message, and last of the whole request."""
+        self._before_thinking: list[str | None] = []
+
+    def read(self, tools: Sequence[Object], system: Json, messages: Sequence[Object]) -> None:
+        opening = _opening(tools, system)
+        if opening != self._opening:
+            self._opening = opening
+            self._messages = []
+            self._hashes = [blake2b(opening, digest_size=16)]
+        same = [*map(operator.is_, self._messages, messages), False].index(False)
+        del self._hashes[same + 1 :]
+        del self._before_thinking[same:]
+        for message in messages[same:]:
+            running = self._hashes[-1].copy()
+            thinks = message["role"] == "assistant" and any(
+                map(is_signed_thinking, blocks_of(message["content"]))
+            )
+            self._before_thinking.append(running.hexdigest() if thinks else None)
+            running.update(_compared(message))
+            self._hashes.append(running)
+        self._messages = list(messages)
+
+    def whole(self) -> str:
+        return self._hashes[-1].hexdigest()
+
+    def before_thinking(self) -> list[str]:
+        """One for each message that has signed thinking."""
+        return list(filter(None, self._before_thinking))
 
 
-def prefixes(tools: Sequence[Object], system: Json, messages: Sequence[Object]) -> list[Prefix]:
-    """What stands before each message, and last the whole request."""
-    pieces = [[tools, _unmarked(system)]]
-    pieces += ([message["role"], _unmarked(message["content"])] for message in messages)
-    running = blake2b(digest_size=16)
-    size = 0
-    found = []
-    for piece in pieces:
-        data = values.encode(piece)
-        running.update(data)
-        size += len(data)
-        found.append(Prefix(running.hexdigest(), size))
-    return found
+def count_shorter(tools: Sequence[Object], system: Json, messages: Sequence[Object], size: int) -> int:
+    """How many prefixes have under `size` bytes of JSON. The first ends with the system prompt."""
+    total = 0
+    for at, data in enumerate(chain([_opening(tools, system)], map(_compared, messages))):
+        total += len(data)
+        if total >= size:
+            return at
+    return len(messages) + 1
+
+
+def _opening(tools: Sequence[Object], system: Json) -> bytes:
+    return values.encode([tools, _unmarked(system)])
+
+
+def _compared(message: Object) -> bytes:
+    return values.encode([message["role"], _unmarked(message["content"])])
 
 
 def blocks_of(content: Json) -> list[Object]:

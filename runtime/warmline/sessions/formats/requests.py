@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from warmline.base import values
 from warmline.base.formats import Format
 from warmline.base.values import Json, Object
 from warmline.sessions import wording
 from warmline.sessions.formats import rules
-from warmline.sessions.formats.dialect import Turn
+from warmline.sessions.formats.dialect import Seen, Turn
 from warmline.sessions.formats.rules import LegalNames
-from warmline.sessions.formats.writer import BlockWriter, Rendered, continues
-from warmline.sessions.message import Message, Opaque, Part, Role, Text, ToolCall, ToolResult
+from warmline.sessions.formats.writer import BlockWriter, Rendered, continues, dialect_of
+from warmline.sessions.message import Media, Message, Opaque, Part, Role, Text, ToolCall, ToolResult
 
 _PLACEHOLDER = ToolResult("", (Text(wording.PENDING),))
 _NO_SOURCE = Message("user", ())
@@ -26,11 +27,73 @@ def request(
     A further message changes only the end of the request, unless it replaces a placeholder or brings more
     cache marks, images or documents than the provider allows.
     """
-    builder = _RequestBuilder(format, mends)
-    if system:
-        builder.add_prompt(system)
+    builder = _RequestBuilder(format, system, mends)
     builder.add_messages(messages)
     return builder.finish()
+
+
+class RequestMemo:
+    """Gives what `request` gives, but writes only once the start that a session's requests share.
+
+    That start ends before a reply, and before any media or other block that a later one could change.
+    """
+
+    def __init__(self) -> None:
+        self._start: _Start | None = None
+        self._basis = b""
+
+    def request(self, messages: list[Message], format: Format, system: Message | None) -> Rendered:
+        basis = values.encode([format, system and system.format, system and system.raw])
+        start = self._start
+        if start and (basis != self._basis or messages[: len(start.source)] != start.source):
+            start = None
+        try:
+            start = _extended(start, messages, format, system)
+            builder = _RequestBuilder(format, system, True, start)
+            builder.add_messages(messages[builder.messages_before :])
+        except _StartChanged:
+            self._start = None
+            return request(messages, format, system)
+        self._start = start
+        self._basis = basis
+        return builder.finish()
+
+
+@dataclass(frozen=True, slots=True)
+class _Start:
+    """The written start of a request, which ends with a user's turn, and what is needed to go on from it."""
+
+    source: list[Message]
+    messages: list[Json]
+    left_out: list[Object]
+    pending: list[Object]
+    prompts: list[Message]
+    ids: LegalNames
+    seen: Seen
+
+
+class _StartChanged(Exception):
+    """A later message answers a call of the written start, or joins its last turn."""
+
+
+def _extended(
+    start: _Start | None, messages: list[Message], format: Format, system: Message | None
+) -> _Start | None:
+    """The longest start of these messages that can be written for good. They begin with `start`."""
+    spans_request = dialect_of(format).spans_request
+    written = len(start.source) if start else 0
+    end = written
+    for at in range(written, len(messages) - 1):
+        message = messages[at]
+        if spans_request(message) or any(isinstance(part, Media) for part in message.all_parts):
+            break
+        if message.role == "user" and messages[at + 1].role == "assistant":
+            end = at + 1
+    if end == written:
+        return start
+    builder = _RequestBuilder(format, system, True, start)
+    builder.add_messages(messages[written:end])
+    return builder.as_start(messages[:end]) or start
 
 
 def _grouped(messages: Sequence[Message]) -> list[list[Message]]:
@@ -54,25 +117,34 @@ class _UnansweredCall:
 
 
 class _RequestBuilder:
-    def __init__(self, format: Format, mends: bool) -> None:
+    def __init__(
+        self, format: Format, system: Message | None, mends: bool, start: _Start | None = None
+    ) -> None:
         self._format = format
         self._mends = mends
         self._writer = BlockWriter(format, mends=mends)
         self._dialect = self._writer.dialect
-        self._ids = LegalNames(self._dialect.ID_CHARACTERS, self._dialect.MAX_ID)
         self._names = LegalNames("A-Za-z0-9_-", self._dialect.MAX_NAME)
-        self._prompts: list[Message] = []
+        self._start = start or self._empty_start()
+        self._ids = self._start.ids.copy()
+        self._seen = self._start.seen.copy()
+        self._prompts = list(self._start.prompts)
+        self._writer.left_out += self._start.left_out
         self._turns: list[Turn] = []
         self._waiting: dict[int | None, list[_UnansweredCall]] = {}
+        self._end_of_start = Turn("user")
+        """Stands for the last turn of `start`. While it stays empty it is not written."""
+        if start:
+            self._turns.append(self._end_of_start)
+        elif system:
+            self._add_prompt(system)
 
-    def add_prompt(self, system: Message) -> None:
-        if self._dialect.SYSTEM_BESIDE:
-            self._prompts.append(system)
-        else:
-            self._add_system(system)
+    @property
+    def messages_before(self) -> int:
+        return len(self._start.source)
 
     def add_messages(self, messages: Sequence[Message]) -> None:
-        for group in self._dialect.prepare(_grouped(messages), self._writer.leave_out):
+        for group in self._dialect.prepare(_grouped(messages), self._writer.leave_out, self._seen):
             first = group[0]
             if first.role == "assistant":
                 self._add_assistant(group)
@@ -80,21 +152,50 @@ class _RequestBuilder:
                 self._add_system(first)
             else:
                 self._add_user(first, first.parts)
+        if self._end_of_start.blocks:
+            raise _StartChanged
 
     def finish(self) -> Rendered:
-        pending = []
+        pending = self._add_placeholders()
+        if not self._turns:
+            self._turns.append(self._filler())
+        system = self._writer.system(self._prompts)
+        messages = self._write(system)
+        return Rendered(system, messages, self._writer.left_out, pending, len(self._start.messages))
+
+    def as_start(self, source: list[Message]) -> _Start | None:
+        """In place of `finish`. None unless the last turn is a user's."""
+        if not self._turns or self._turns[-1].role != "user":
+            return None
+        pending = self._add_placeholders()
+        messages = self._write(None)
+        return _Start(source, messages, self._writer.left_out, pending, self._prompts, self._ids, self._seen)
+
+    def _empty_start(self) -> _Start:
+        ids = LegalNames(self._dialect.ID_CHARACTERS, self._dialect.MAX_ID)
+        return _Start(source=[], messages=[], left_out=[], pending=[], prompts=[], ids=ids, seen=Seen())
+
+    def _add_placeholders(self) -> list[Object]:
+        """Gives the calls that have one."""
+        pending = list(self._start.pending)
         for index, calls in self._waiting.items():
             for waiting in calls:
                 waiting.reply.results.append(self._writer.result(_NO_SOURCE, _PLACEHOLDER, waiting.sent_id))
                 pending.append({"id": waiting.call.id, "name": waiting.call.name, "index": index})
-        if not self._turns:
-            self._turns.append(self._filler())
-        system = self._writer.system(self._prompts)
+        return pending
+
+    def _write(self, system: Json) -> list[Json]:
         self._writer.limit_media(self._turns)
         self._dialect.enforce(system, self._turns)
         if self._mends:
             self._dialect.mend(self._turns)
-        return Rendered(system, self._writer.messages(self._turns), self._writer.left_out, pending)
+        return self._start.messages + self._writer.messages(self._turns)
+
+    def _add_prompt(self, system: Message) -> None:
+        if self._dialect.SYSTEM_BESIDE:
+            self._prompts.append(system)
+        else:
+            self._add_system(system)
 
     def _add_system(self, message: Message) -> None:
         after = self._turns[-1].role if self._turns else None
@@ -172,6 +273,8 @@ class _RequestBuilder:
         if result.answers is None and message.index is not None:
             return None
         index, place = result.answers or (None, None)
+        if any(call["index"] == index for call in self._start.pending):
+            raise _StartChanged
         calls = self._waiting.get(index, [])
         same_id = [waiting for waiting in calls if waiting.call.id == result.call_id]
         if not same_id:

@@ -13,6 +13,7 @@ from warmline.sessions import wording
 from warmline.sessions.formats import openai
 from warmline.sessions.formats.dialect import (
     LeaveOut,
+    Seen,
     Turn,
     each,
     need,
@@ -121,15 +122,16 @@ def _is_built_in_output(message: Message) -> bool:
     return message.role == "assistant" and kind.endswith(("_output", "_approval_response"))
 
 
-def prepare(groups: Sequence[Sequence[Message]], leave_out: LeaveOut) -> Iterator[Sequence[Message]]:
+def prepare(
+    groups: Sequence[Sequence[Message]], leave_out: LeaveOut, seen: Seen
+) -> Iterator[Sequence[Message]]:
     """Reasoning needs the item that followed it, and an item with an id needs the reasoning before it.
 
     So a reply that is not shown whole goes with neither reasoning nor ids.
     """
     own = [message for group in groups for message in group if message.format == "responses"]
-    shown = {message.index for group in groups for message in group}
+    seen.indexes.update(message.index for group in groups for message in group)
     unpaired = _unpaired_call_ids(own)
-    used_ids: set[str] = set()
     for group in groups:
         if group[0].format != "responses" or group[0].role != "assistant":
             yield group
@@ -141,14 +143,18 @@ def prepare(groups: Sequence[Sequence[Message]], leave_out: LeaveOut) -> Iterato
             else:
                 items.append(message)
         ids = [found for item in items if _ITEM_ID.match(found := str(item.raw.get("id")))]
-        repeats = len(set(ids) - used_ids) < len(ids)
-        used_ids.update(ids)
-        if repeats or len(items) < len(group) or not _is_whole(group, shown):
+        repeats = len(set(ids) - seen.item_ids) < len(ids)
+        seen.item_ids.update(ids)
+        if repeats or len(items) < len(group) or not _is_whole(group, seen.indexes):
             items = _unbound(items, leave_out)
         while items and _kind(items[-1]) == "reasoning":
             leave_out(items.pop(), "reasoning", "responses takes it only with the item that followed it")
         if items:
             yield items
+
+
+def spans_request(message: Message) -> bool:
+    return message.format == "responses" and _is_built_in(message)
 
 
 def _is_built_in(message: Message) -> bool:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from copy import copy
 
 from warmline.base.values import Object
 from warmline.sessions.formats.dialect import Turn
+from warmline.sessions.message import Message
 
 MAX_CACHE_MARKS = 4
+CACHE_MARKS = ("cache_control", "cachePoint")
 
 
 class LegalNames:
@@ -18,6 +21,11 @@ class LegalNames:
         self._illegal = re.compile(f"[^{characters}]")
         self._longest = longest
         self._uses: dict[str, int] = {}
+
+    def copy(self) -> LegalNames:
+        other = copy(self)
+        other._uses = dict(self._uses)
+        return other
 
     def legal(self, name: str) -> str:
         return self._illegal.sub("_", name[: self._longest]) or "_"
@@ -40,6 +48,12 @@ def is_thinking(block: Object) -> bool:
 
 def is_cache_point(block: Object) -> bool:
     return "cachePoint" in block
+
+
+def has_field(message: Message, names: Sequence[str]) -> bool:
+    """Whether one of its blocks came with such a field."""
+    blocks = (part.raw for part in message.all_parts if isinstance(part.raw, dict))
+    return any(block.get(name) is not None for block in blocks for name in names)
 
 
 def all_blocks(turns: list[Turn]) -> Iterator[Object]:

@@ -47,6 +47,8 @@ class Rendered:
     """`{index, kind, reason}` for each block that the format cannot carry."""
     pending: list[Object] = field(default_factory=list)
     """`{id, name, index}` for each call that got a placeholder, with the id that the history knows."""
+    plain: int = 0
+    """The first so many messages are known to have no cache mark and no media. The last is a user's."""
 
 
 class BlockWriter:
