@@ -98,7 +98,7 @@ def test_each_message_is_seen_as_the_request_had_it(shared_line):
     append(shared_line, [says("Later.")], system="Be kind.")
     read = transcript(shared_line, limit=1000)
     sent = [message.get("content") for message in made["messages"]]
-    assert {message["seen"] for message in read["messages"]} == {"whole", "part", "none"}
+    assert {message["seen"] for message in read["messages"]} == {"whole", "part", "summary", "none"}
     for message in read["messages"]:
         [part] = message["parts"]
         if part["kind"] != "call":
@@ -108,6 +108,9 @@ def test_each_message_is_seen_as_the_request_had_it(shared_line):
             assert message["instead"][0]["text"] in sent
     assert read["messages"][1]["why"][0].startswith("a summary stands for messages")
     assert read["messages"][-1]["why"] == ["it was appended after this assembly"]
+    quoted = [each for each in read["messages"] if "quotes these words" in str(each["why"])]
+    assert quoted
+    assert all(each["parts"][0]["text"] in str(read["assembly"]["summaries"]) for each in quoted)
     assert read["system"]["seen"] == "none"
     assert read["assembly"]["tokens"] == made["tokens"]
     assert read["assembly"]["summaries"][0]["text"] in sent

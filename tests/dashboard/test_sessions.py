@@ -49,7 +49,7 @@ def test_session_shows_who_said_what_and_what_the_model_saw(shared_line, page, v
     expect(message(page, 65)).to_contain_text("not seenIt was appended after")
     expect(fold).to_be_focused()
     expect(message(page, 26).locator("details")).to_have_attribute("open", "")
-    expect(message(page, 26)).to_contain_text("not seenA summary stands for")
+    expect(message(page, 26)).to_contain_text("only summarisedA summary stands for")
     expect(message(page, 63)).to_contain_text("seen whole")
     expect(page.locator("[data-seen=part] .instead").first).to_contain_text("The model saw this instead")
     expect(page.locator(".key.prompt b")).to_have_text(f"{made['tokens']['prompt']:,}")

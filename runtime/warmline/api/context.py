@@ -109,8 +109,8 @@ class ContextHandlers:
     async def read_transcript(self, client: ClientConnection, params: ReadTranscript) -> Object:
         """The stored messages, in one shape for every format, and what an assembly (the last) showed of each.
 
-        `seen` is `whole`, `part` or `none`, and `instead` has the texts sent in place of parts. A text over
-        `max_chars` is cut, and has its length in `chars`. `limit: 0` reads no message.
+        `seen` is `whole`, `part`, `summary` or `none`, and `instead` has the texts sent in place of parts.
+        A text over `max_chars` is cut, and has its length in `chars`. `limit: 0` reads no message.
         """
         session = await self._sessions.require(client.caller, params.session, params.owner)
         request = TranscriptRequest(params.assembly, params.offset, params.limit, params.max_chars)

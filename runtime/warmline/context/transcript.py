@@ -73,7 +73,7 @@ class _WhatWasSeen:
         index = index_of(stored)
         shown = self._shown.get(index)
         if shown is None:
-            return self._of_absent(index)
+            return self._of_absent(stored)
         unsigned = without_signed_thinking(stored)
         in_view = stored
         if index < self._record.view.layout.thinking_from:
@@ -94,20 +94,21 @@ class _WhatWasSeen:
             described["instead"] = instead
         return described
 
-    def _of_absent(self, index: int) -> Object:
-        why = [self._why_absent(index)]
-        if index not in self._recalled:
-            return {"seen": "none", "why": why}
-        why.append("a recall brought it back as a note")
-        return {"seen": "part", "why": why, "instead": [self._writer.text(self._recalled[index])]}
-
-    def _why_absent(self, index: int) -> str:
+    def _of_absent(self, stored: Message) -> Object:
+        index = index_of(stored)
         if index >= self._record.length:
-            return "it was appended after this assembly"
+            return {"seen": "none", "why": ["it was appended after this assembly"]}
+        described: Object = {"seen": "none", "why": ["there was no room for it, or for a summary of it"]}
         for milestone in self._record.view.layout.milestones:
             if milestone.start <= index < milestone.end and milestone.summary:
-                return f"a summary stands for messages {milestone.start} to {milestone.end - 1}"
-        return "there was no room for it, or for a summary of it"
+                why = f"a summary stands for messages {milestone.start} to {milestone.end - 1}"
+                described = {"seen": "summary", "why": [why]}
+                if stored.text and f": {stored.text}\n" in f"{milestone.summary}\n":
+                    described["why"] = [f"{why}, and quotes these words"]
+        if index in self._recalled:
+            described["why"].append("a recall brought it back as a note")
+            described |= {"seen": "part", "instead": [self._writer.text(self._recalled[index])]}
+        return described
 
     def _why_cut(self, index: int, parts: int) -> list[str]:
         keys = {part_key(index, part) for part in range(parts)}

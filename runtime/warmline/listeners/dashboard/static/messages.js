@@ -4,7 +4,12 @@ import { h } from "./dom.js";
 import { ago, count, number, size } from "./format.js";
 import { prose } from "./parts.js";
 
-const SEEN = { whole: ["good", "seen whole"], part: ["warn", "seen in part"], none: ["quiet", "not seen"] };
+const SEEN = {
+  whole: ["good", "seen whole"],
+  part: ["warn", "seen in part"],
+  summary: ["busy", "only summarised"],
+  none: ["quiet", "not seen"],
+};
 
 export const mark = (tone, words) => h("span.badge", { class: tone }, words);
 

@@ -134,7 +134,7 @@ function messagesCard(page, data, links) {
     : `${count(head.length, "message")} in all`;
   return card(
     "Messages",
-    isPaged && h("span.pager", extent, paging(page, data)),
+    [assembly && "Marks are for the request above", isPaged && h("span.pager", extent, paging(page, data))],
     chosen !== null &&
       chosen >= head.length &&
       h("div.body", problem(`There is no message ${number(chosen)}. The session may have been truncated.`)),
