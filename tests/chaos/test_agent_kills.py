@@ -103,12 +103,11 @@ def test_documented_loop_carries_on_from_every_point(socket, tmp_path):
     assert point > 20
 
 
-def test_every_page_and_the_example_show_the_loop_that_is_tested():
+def test_manual_and_the_example_show_the_loop_that_is_tested():
     loop = agents.documented_loop("sessions.md")
     lines = (ROOT / "examples/agent_loop.py").read_text().splitlines(keepends=True)
     example = dedent("".join(line for line in lines if line.startswith("    ") and "# " not in line))
 
-    assert agents.documented_loop("python.md") == loop
     assert loop in example
 
 

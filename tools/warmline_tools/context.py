@@ -15,7 +15,11 @@ _UNVERIFIED = (
 
 
 class Context:
-    """Passed to a parameter that is hinted `Context`. `Context()` serves for calling a tool directly."""
+    """Passed to a parameter that is hinted `Context`. `Context()` serves for calling a tool directly.
+
+    Only the daemon says who is calling, and only to tools that take a `Context`. An MCP client that names no
+    session gets one that starts with `mcp-`. A key names one call in the whole namespace.
+    """
 
     __slots__ = ("_namespace", "_owner", "_report", "_session", "cancelled", "key")
 

@@ -1,6 +1,10 @@
 """Whether an exception leaves it open that a write took effect.
 
 Libraries are known by the names of their exception classes, so that none has to be imported.
+
+It knows those of the standard library, requests, httpx, aiohttp, botocore, redis, gRPC and the common
+database drivers. An exception's causes, its context and a group's members all count. On the wire, an unknown
+outcome is an error result with `_meta: {"warmline/error": "outcome_unknown"}`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Finds the `Server` in a file or module."""
+"""Finds the `Server` in a file or module.
+
+The file's `__main__` block is not run, and the server's `args` are also in `sys.argv`.
+"""
 
 from __future__ import annotations
 

@@ -36,6 +36,19 @@ class Server:
 
         Raises `ValueError` for a bad option or a name in use, and `TypeError` for a signature that JSON
         cannot fill. Safe from any thread.
+
+        It works bare or with keywords. `name` and `description` are by default the function's own. An option
+        that does nothing with the tool's effect is refused. `undo` takes the bare name of a tool of this
+        server, and `invalidates` and `keeps` take globs of full names.
+
+        An argument may be one of JSON's types, a dataclass, `TypedDict`, `Literal`, enum, date, `UUID`,
+        `Path`, `bytes` (sent as base64), msgspec struct or pydantic model. pydantic's `Field` works only
+        inside a model. A union can hold only one kind of object, unless its members are tagged structs.
+        `*args` and `**kwargs` are refused. Describe an argument in a Google, Sphinx or NumPy docstring, or
+        with `Annotated[int, "text"]`.
+
+        A return hint other than `str` is published as the `outputSchema`, and values are not checked against
+        it. NaN, `bytes`, a key that is no string and a lone surrogate cannot be returned.
         """
 
         def publish(function: F) -> F:
@@ -49,6 +62,9 @@ class Server:
 
         Returns after SIGINT or SIGTERM, once calls in flight have ended or a second signal has come.
         Raises `ValueError` for a host beyond loopback with no token, and `OSError` if it cannot listen.
+
+        The subprotocol is `mcp` or `mcp.msgpack`. A request with an `Origin` header is refused, which keeps
+        web pages out.
         """
         service_of(self).on_port(host, port, token)
 

@@ -44,6 +44,13 @@ def connect(
     `Denied` for a bad token, and `Unavailable` if the daemon cannot start or does not answer.
     `on_input` answers each `InputRequest` of the tools that this client calls outside a run.
     `workspace` is its project for servers with `isolate: workspace`, by default the current folder.
+
+    Clients that start together launch one daemon, and a daemon that is draining is waited for and replaced. A
+    daemon has 10 s to answer and 60 s to come up. Raises `Conflict` if it serves another config file.
+
+    A `url` is `http`, `https`, `ws` or `wss`, with or without `/ws`. Any other path is a prefix, as behind a
+    reverse proxy. Of the tokens, only that in `state_dir/token` may choose a `namespace`. On Linux, a wait
+    for a host that has vanished ends after a minute.
     """
     endpoint = find_endpoint(config, socket, url, namespace, token, workspace)
     link = BlockingLink(endpoint.connect, on_input)

@@ -105,7 +105,12 @@ class ManifestEntry(Struct, frozen=True, kw_only=True):
 
 
 class Assembly(Struct, frozen=True, kw_only=True):
-    """What a model sees in one call. `pending` holds the ids of the calls that have only a placeholder."""
+    """What a model sees in one call. `pending` holds the ids of the calls that have only a placeholder.
+
+    Converse's `bytes` are base64 in `messages`, and bytes again in `request`. `request` has no key for an
+    absent system prompt or an empty list of tools. Its tools are `toolConfig` for Bedrock, and the Responses
+    API gets `input` and `instructions`.
+    """
 
     assembly: str
     format: str
@@ -138,7 +143,10 @@ class Entry(Struct, frozen=True, kw_only=True):
 
 
 class PastAssembly(Assembly, frozen=True, kw_only=True):
-    """An assembly read back, beside all the state as it then stood, shown or not."""
+    """An assembly read back, beside all the state as it then stood, shown or not.
+
+    Of the entries that were not shown, it has up to 200.
+    """
 
     session: str
     at: float

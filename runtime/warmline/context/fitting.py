@@ -5,6 +5,8 @@
 The messages are grouped into exchanges, which stay or leave whole. Some must stay (`_required`). If
 previews of the tool results are enough, nothing leaves. Otherwise the newest exchanges and the user's
 instructions stay too, and `milestones` summarises the others in the room that is left.
+
+System messages are never cut. A very long task or request is cut only as a last resort, with a handle.
 """
 
 from __future__ import annotations

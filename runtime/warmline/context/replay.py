@@ -3,6 +3,15 @@
 Earlier tails stay where the model saw them, and the new tail has only what they lack. Where that cannot be,
 the thinking behind the first change is left out. A digest of what stands before each piece of thinking
 decides, so no cause of a change needs to be known here. No I/O.
+
+Earlier values and memories count against the budget, and all go when they no longer fit. A replaced value
+goes at once only if no thinking and no cached prefix depends on it. A fork or a truncation begins as before,
+except that it undoes compaction and pruning.
+
+A reply is taken to answer the last request in its format. Its thinking is left out where that is in doubt, as
+in a session stored with no record of its requests. A history that is appended whole keeps its thinking if it
+is shown unchanged, under its own system prompt and with no tools of ours. Reasoning with no signature is
+always sent back.
 """
 
 from __future__ import annotations

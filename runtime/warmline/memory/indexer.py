@@ -1,6 +1,9 @@
 """Keeps the search index a true copy of the store, for the namespaces that have used memory and no others.
 
 The index holds cursors beside its documents, which say how far the facts and each session have been copied.
+
+The first recall in a namespace indexes all its sessions, and the first after a restart lists them. The
+results of `recall_semantic_context` are not indexed.
 """
 
 from __future__ import annotations

@@ -156,7 +156,33 @@ def _size(text: str) -> int:
 
 
 def create_server(args: list[str]) -> Server:
-    """The server for `[ROOT] [--timeout DURATION] [--undo-limit SIZE] [--allow GLOB]...`."""
+    """The server for `[ROOT] [--timeout DURATION] [--undo-limit SIZE] [--allow GLOB]...`.
+
+    Patterns take `*`, `?`, `[ab]`, `{a,b}` and `**`. Unreadable folders and names that are not UTF-8 are left
+    out. `grep` skips binary files. Of a line over 500 characters it gives the part at the match, with
+    `clipped: true`.
+
+    These cannot be read or changed, unless `--allow` names them from the root:
+
+    - the daemon's config, any `warmline.yaml` or `warmline.*.yaml`, and the TLS key
+    - `.env`, `.env.*`, `*.env`, `.envrc` and a server's `--env-file`, but not `.env.example`, `.sample`,
+      `.template` or `.dist`
+
+    These can never be changed:
+
+    - `.git`, a bare repository, and files that git's hooks link to
+    - a server's `python` or `command`, scripts in its `args`, its virtualenv or `node_modules`, and its
+      `ca_file`
+    - what a Python server imports from its own folders, and a file there that would shadow an installed
+      module
+    - Warmline's own code and environment
+
+    `restore` brings back the bytes, the mode and, where permitted, the owner, but not times, extended
+    attributes or hard links. It removes a file that the write created, and the folders made for it once they
+    are empty. Undo several writes to one file newest first. A write of unknown outcome gave no token, so it
+    must be undone by hand. Old content is in `files-undo/` in the state folder, which for a server that runs
+    alone is `$XDG_STATE_HOME/warmline`. If it cannot be kept, the call fails and the file stays.
+    """
     parser = argparse.ArgumentParser(prog="warmline_tools.files")
     parser.add_argument("root", nargs="?", default=".")
     parser.add_argument("--timeout", type=time_limit, default=10.0, help="for one grep (default: 10s)")

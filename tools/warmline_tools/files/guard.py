@@ -1,6 +1,10 @@
 """What the files server leaves alone under its root: secrets, and whatever would later be run.
 
 A file is known by its name, by its real path and by its inode, so no spelling or link reaches it.
+
+That holds for files that do not exist yet. A listing goes by names, so it may show another name of a secret,
+and a server that runs alone goes by names only. Not seen are git's `core.hooksPath`, a module that Python
+imports by a computed name or only if present, and another daemon's config under another name.
 """
 
 from __future__ import annotations

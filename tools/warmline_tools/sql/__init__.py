@@ -187,7 +187,12 @@ def _apply(
 
 
 def create_server(args: list[str]) -> Server:
-    """The server for `FILE [--timeout DURATION] [--no-wal]`. A missing file is created."""
+    """The server for `FILE [--timeout DURATION] [--no-wal]`. A missing file is created.
+
+    In rows, a repeated column name becomes `id_2`, `id_3` and so on. Of the pragmas, `execute` may set
+    `user_version`, `application_id` and `defer_foreign_keys`. In WAL mode queries and a write do not wait for
+    each other, but writes still take turns. With a `ttl`, each session has its own memoized results.
+    """
     parser = argparse.ArgumentParser(prog="warmline_tools.sql")
     parser.add_argument("file", type=Path)
     parser.add_argument("--timeout", type=time_limit, default=30.0, help="for one call (default: 30s)")

@@ -60,6 +60,12 @@ def langchain_tools(
     the model gets the means to read the rest. A write that a resumed agent asks for again gives its recorded
     outcome. Past `max_tools`, the search tool stands in for the rest. Raises `UnknownTool` for a glob that
     matches nothing.
+
+    The tools fit `create_agent`, `bind_tools` and `ToolNode`. A failure's message has the `status` `error`.
+    PNG, JPEG, GIF and WebP images become image blocks, and other binary data a note. A `warning`, or a
+    connection that was `reset`, adds a note too. A resumed agent reads afresh, but `warmline__call`,
+    `warmline__run_plan` and a tool whose server is reconnecting count as writes. An async client serves only
+    agents in its own event loop.
     """
     with _requiring("langchain_core", package="langchain"):
         from warmline.client.frameworks.for_langchain import adapt
@@ -95,7 +101,12 @@ def openai_agents_tools(
     images: bool = True,
     max_tools: int | None = MAX_OPENAI_TOOLS,
 ) -> list[Tool] | Coroutine[Any, Any, list[Tool]]:
-    """As `langchain_tools`, for the OpenAI Agents SDK. Each tool is a `FunctionTool`."""
+    """As `langchain_tools`, for the OpenAI Agents SDK. Each tool is a `FunctionTool`.
+
+    Strict mode is off, since it would make optional arguments required. The SDK has no id for a run, so the
+    tools add one to its saved state, as an empty entry `warmline-run:ID` among the approvals. Each
+    `Runner.run` from an input is a new run, with or without a `Session`.
+    """
     with _requiring("agents", package="openai-agents"):
         from warmline.client.frameworks.for_openai_agents import adapt
     return _adapt_all(Toolset(client, _globs(tools), session, max_tokens, images), adapt, max_tools)
@@ -108,6 +119,11 @@ def langchain_middleware(
 
     `window` is by default the model's own, and `reserve` is kept free of it. With `recall`, the memories
     that match the last question are added. The run's `configurable` may give a `warmline_owner`.
+
+    LangGraph's own state keeps every message as it is. A thread that is rewound or edited truncates the
+    session where they differ. A run that starts with none of the earlier messages keeps them. An agent inside
+    another graph has a session named `THREAD/TASK` for each run. Each call of the model reads the whole
+    history.
     """
     with _requiring("langchain", "langchain_core", package="langchain"):
         from warmline.client.frameworks.langchain_middleware import WarmlineMiddleware
@@ -125,6 +141,10 @@ def openai_agents_session(
     """The session of that name as an Agents SDK `Session`. Each run starts from its assembled view.
 
     The view fits in `window` less `reserve`, which must hold the instructions, the tools and the run itself.
+
+    Items are stored in the `responses` format, reasoning included. `get_items()` gives the view, and
+    `get_items(limit)` the latest originals. `add_items` appends all or none, `pop_item` truncates by one, and
+    `clear_session` deletes the session with its state.
     """
     with _requiring("agents", package="openai-agents"):
         from warmline.client.frameworks.openai_agents_session import OpenAIAgentsSession

@@ -59,6 +59,10 @@ class GraphTask:
 
         A task's id changes when a thread is replayed from a checkpoint, so the messages that led to the call
         name it where they can. Equal calls within one run of the task are numbered.
+
+        They can for a call that stands once, unanswered, in the last `AIMessage`. In a subgraph, the task
+        that runs it counts too. For any other call, a replay from a `checkpoint_id` or an `update_state`
+        makes a new task, and so a new key.
         """
         conversation = self._conversation(call_id, tool, args)
         if conversation is None:

@@ -74,6 +74,9 @@ class ClientMethods(MethodGroup[Link]):
 
         A call that needs approval waits for it. Without `wait` it raises `InputRequired`, whose `data` has
         the `question`; the same call goes through once that is accepted.
+
+        `on_progress` is a plain function, called in the calling thread or on the event loop. If a lost
+        connection leaves a keyed call's outcome unknown, the key is in `data["key"]`.
         """
         params: dict[str, Any] = {"tool": tool, "wait": False}
         if args is not None:
@@ -113,6 +116,10 @@ class ClientMethods(MethodGroup[Link]):
         """Start a plan, and wait for its end, not at all, or for a duration.
 
         The same `run` id again returns that run. A run outlives its caller: only `runs.cancel` stops it.
+
+        If the daemon stops, a wait for the end goes on at the next one. A client that cannot start one raises
+        `Unavailable`, with the id in `data["run"]`. A wait for a duration returns the report, still
+        `running`, with a `warning`.
         """
         if run is None:
             run = os.urandom(12).hex()
@@ -150,6 +157,9 @@ class ClientMethods(MethodGroup[Link]):
 
         Past `max_tools`, by default the provider's limit, the search tool stands in for the rest, and a
         warning is logged.
+
+        Tools named in full are kept first, then Warmline's own, then the rest in the config's order. If the
+        config denies `warmline__search_tools` or `warmline__call`, the list is only cut.
         """
         params = given(format=format, tools=as_list(tools), max_tools=max_tools)
         return paged_request("tools.list", params, "tools", dict[str, Any], None)

@@ -16,7 +16,18 @@ from warmline.client.results import read
 
 
 class OpenedHandoff(Struct, frozen=True, kw_only=True):
-    """The `ticket` is for the sub-agent, and `handoff` is what to wait for."""
+    """The `ticket` is for the sub-agent, and `handoff` is what to wait for.
+
+    The `brief` has:
+
+    - `task`, `returns` if it was given, and the globs of the granted `tools`
+    - `state`: `{KEY: {value, pin?, source?, expires?}}`, of the pinned and included keys
+    - `handles`: `[{handle, preview?}]`, of the included handles
+    - `quotes`: `[{index, role, text}]`, each with the question that it answers and any retraction
+    - `history`: the lines of a summary of the rest, weighted towards the task
+    - `vector`, if asked for: `{model, values}`, the messages' embeddings pooled by relevance. It is outside
+      the budget
+    """
 
     handoff: str
     ticket: str
@@ -34,7 +45,10 @@ class AcceptedHandoff(Struct, frozen=True, kw_only=True):
 
 
 class HandoffOutcome(Struct, frozen=True, kw_only=True):
-    """`status` is `open`, `accepted`, `finished` or `expired`. `handle` names a result that was pruned."""
+    """`status` is `open`, `accepted`, `finished` or `expired`. `handle` names a result that was pruned.
+
+    A pruned result need not fit `returns`, so read the `handle` where there is one.
+    """
 
     status: str
     result: Any = None
@@ -49,7 +63,10 @@ class HandoffMethods(MethodGroup[Link]):
     def accept(
         self, ticket: str, *, format: Format = "openai", budget: int | None = None
     ) -> ClientRequest[AcceptedHandoff]:
-        """Take on the task. From now on this client is confined by the ticket, on later connections too."""
+        """Take on the task. From now on this client is confined by the ticket, on later connections too.
+
+        Calls in flight end as they began, and watches go on only if the ticket allows them.
+        """
 
         def parse(result: Json) -> AcceptedHandoff:
             self._link.use_ticket(ticket)

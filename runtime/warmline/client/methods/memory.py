@@ -21,7 +21,11 @@ Item: TypeAlias = str | Mapping[str, Any]
 
 
 class MemoryItem(Struct, frozen=True, kw_only=True):
-    """A fact or, by its `kind`, the message at `index` of a session. Only a recalled one has a `score`."""
+    """A fact or, by its `kind`, the message at `index` of a session. Only a recalled one has a `score`.
+
+    A message's `speaker` is `user`, `assistant` or `tool`. Its `source` is `inferred` for the assistant, and
+    otherwise `explicit`.
+    """
 
     id: str
     text: str
@@ -80,6 +84,10 @@ class MemoryMethods(MethodGroup[Link]):
         An item is a text, or a dict of `text` and any of `id`, `entity`, `key`, `session`, `speaker`, `at`,
         `ttl`, `source` and `owner`. The same `entity` and `key` corrects a fact of the same owner. `wait`
         also waits for the vectors.
+
+        A time may be a `datetime`. An invalid item is named by its `index`. Items of one `session` are
+        neighbours, which helps recall. A value dated in the future replaces nothing until then. An `id` is
+        unique in the namespace: to store it with another owner raises `Conflict`, unless it had none.
         """
         if isinstance(items, (str, Mapping)):
             items = [items]
@@ -98,7 +106,16 @@ class MemoryMethods(MethodGroup[Link]):
         as_of: TimeLike | None = None,
         sources: Source | Sequence[Source] | None = None,
     ) -> ClientRequest[Recall]:
-        """The facts, and the messages of sessions, that best match plain words."""
+        """The facts, and the messages of sessions, that best match plain words.
+
+        An item must share a word with the query, be near it in meaning, or stand within two places of such an
+        item in its session. Near is a cosine of 0.25 or more, which suits the default model; one whose
+        cosines run higher lets more through. Chinese, Japanese, Korean and Thai match by pairs of letters.
+        Words such as "the" count only in a query that has no others.
+
+        Of copies, the one with the best source is given. Copies have the same text, `kind`, `owner`,
+        `entity`, `key` and `speaker`. With `owner`, only what that owner has is searched.
+        """
         filters = given(entity=entity, session=session, as_of=_encode_time(as_of), sources=as_list(sources))
         return ClientRequest(
             "memory.recall", given(query=query, limit=limit, owner=owner) | filters, partial(read, Recall)
@@ -122,7 +139,10 @@ class MemoryMethods(MethodGroup[Link]):
         as_of: TimeLike | None = None,
         sources: Source | Sequence[Source] | None = None,
     ) -> ClientRequest[Entity]:
-        """All that is known of it, which may be nothing. `history` adds every value of its keys."""
+        """All that is known of it, which may be nothing. `history` adds every value of its keys.
+
+        Where several owners have a value for a key and no `owner` is named, `attributes` has the latest.
+        """
         params = given(entity=entity, history=history, as_of=_encode_time(as_of), sources=as_list(sources))
         params |= given(owner=owner)
         whole: Object = {

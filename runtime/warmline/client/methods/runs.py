@@ -73,7 +73,11 @@ class RunMethods(MethodGroup[Link]):
 
     @stream
     def watch(self, run: str) -> Subscription[Event]:
-        """Where each step stands, then every change. The last event is the end of the run."""
+        """Where each step stands, then every change. The last event is the end of the run.
+
+        That event has no `step`. Steps that are still `pending` are left out at first. Raises `Unavailable`
+        after three lost connections with no event between.
+        """
         return _RunSubscription(run)
 
     @method

@@ -62,6 +62,10 @@ class SessionMethods(MethodGroup[Link]):
 
         A message is a dict or the SDK's own object. `system` replaces the system prompt. The same `key`
         appends once. Raises `Conflict` if the history does not have `if_length` messages.
+
+        A malformed message is refused with its index. In the `responses` format a message is a `Response`,
+        its `output` or one item, and `system` is the request's `instructions`. Of Anthropic's `Message`, the
+        `role` and `content` are stored.
         """
         params = self._params(
             messages=providers.messages_to_json(messages, self.format),
@@ -89,6 +93,10 @@ class SessionMethods(MethodGroup[Link]):
 
         `tools` are globs. `transient` is text for this call only. `recall` is a query whose memories are
         added. `cache` turns Anthropic's and Bedrock's cache marks on or off. The history is not changed.
+
+        `sources` are those of the state and memories to show, by default `explicit` and `inferred`. A glob
+        that matches no tool gives a `warning`. Against a history that does not fit, state that is not pinned
+        gets up to a quarter of the room.
         """
         params = self._params(
             format=self.format,
@@ -112,6 +120,11 @@ class SessionMethods(MethodGroup[Link]):
         The list is empty if there were none. `max_tokens` bounds each result. Only the tools that the last
         `assemble` offered are run, or those that `tools` name.
         Without `wait`, a call that needs approval stays unanswered, and the list has its `questions`.
+
+        A call of another tool is `unknown_tool`, or `denied` inside a plan or `warmline__call`. The offer
+        outlasts a restart, and a fork inherits it. An assembly with no list does not lift it while calls are
+        unanswered. A run keeps the offer that it started under, also in nested runs and when resumed. An undo
+        that a tool declares need not be offered, but one that a plan names must be.
         """
         params = self._params(max_tokens=max_tokens, tools=as_list(tools), key=_new_key(), wait=wait)
         return ClientRequest("sessions.run_tools", params, ToolAnswers.of)
@@ -157,6 +170,9 @@ class SessionMethods(MethodGroup[Link]):
         """Make a brief of at most `budget` tokens, and a ticket that grants a sub-agent those `tools`.
 
         `include` names state keys and handles, and `returns` is the JSON Schema of the result.
+
+        The ticket lasts for `ttl`, by default an hour, and never grants more than this client has. With
+        `call_id`, the result answers that tool call.
         """
         params = self._params(task=task, budget=budget, tools=as_list(tools), include=as_list(include))
         params |= given(returns=as_dict(returns), vector=vector, ttl=ttl, call_id=call_id)
@@ -174,7 +190,11 @@ class SessionMethods(MethodGroup[Link]):
 
     @group_method
     def fork(self, into: str, *, at: str | int | None = None) -> ClientRequest[SessionMethods[Any]]:
-        """Copy this session, or its checkpoint or first messages `at`. Raises `Conflict` if `into` exists."""
+        """Copy this session, or its checkpoint or first messages `at`. Raises `Conflict` if `into` exists.
+
+        A fork at a number of messages takes today's state. A call that is unanswered in both sessions runs in
+        each.
+        """
         made = SessionMethods(self._link, into, self.format, self.window, self.owner)
         return ClientRequest("sessions.fork", self._params(into=into, at=at), lambda _: made)
 
@@ -183,12 +203,18 @@ class SessionMethods(MethodGroup[Link]):
         """Erase all but the first `length` messages, and return how many are left. The state stays.
 
         Raises `Conflict` if the history does not have `if_length` messages, or the session has hand-offs.
+
+        Summaries, prunings and assemblies go. Earlier checkpoints and logged calls stay, and a watch of the
+        state must be started again. A call whose result was cut off is unanswered again.
         """
         return ClientRequest("sessions.truncate", self._params(length=length, if_length=if_length), _length)
 
     @method
     def delete(self) -> ClientRequest[bool]:
-        """Erase the messages and all derived from them, and say whether there was such a session."""
+        """Erase the messages and all derived from them, and say whether there was such a session.
+
+        Its state, hand-offs and logged calls go too, and the results that only it has. Its forks stay.
+        """
         return ClientRequest("sessions.delete", self._params(), lambda result: bool(result["deleted"]))
 
     @method

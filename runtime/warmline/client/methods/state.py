@@ -37,6 +37,9 @@ class StateMethods(MethodGroup[Link]):
         """Write a key, and return its version. `pin` and `hidden` stay as they were unless given.
 
         Raises `Conflict` if the key is not at `if_version`, where 0 means absent.
+
+        A key's version counts up and never restarts. A hidden or unverified value is not shown to a model
+        even under a pin.
         """
         options = given(pin=pin, hidden=hidden, ttl=ttl, source=source, if_version=if_version)
         params = self._scope | {"key": key, "value": as_dict(value)} | options
@@ -66,7 +69,12 @@ class StateMethods(MethodGroup[Link]):
 
     @stream
     def watch(self, key: str | None = None, *, prefix: str | None = None) -> Subscription[StateEvent]:
-        """Each entry as it stands, then every change, until the iterator is closed."""
+        """Each entry as it stands, then every change, until the iterator is closed.
+
+        It starts at the first `next`, and falls silent if its session is deleted. After a lost connection it
+        gives each key that changed meanwhile. If the entries then outgrow one reply, those beyond it are
+        reported deleted and then set. Raises `Unavailable` after three drops with no event between.
+        """
         return _StateSubscription(self._scope | given(key=key, prefix=prefix))
 
     @method

@@ -36,6 +36,9 @@ class ModelSummarizer:
 
         Every failure is `Unavailable`, whose message quotes no credential and no part of the conversation.
         Cancelling returns at once.
+
+        Each request folds in the summary so far. If that would take more than `MOST_REQUESTS`, the model is
+        not asked, which is a failure too.
         """
         entries = await asyncio.to_thread(prompt.entries, messages)
         if len(entries) > MOST_REQUESTS * prompt.MOST_ENTRIES:

@@ -1,6 +1,11 @@
 """Rewrites a schema of any draft, however broken, as valid draft 2020-12 with legal property names.
 
 What cannot be kept is dropped, which only ever admits more. Arguments are checked against the original.
+
+- A `$ref` to any place, anchor or id in the schema leads into `$defs`, and recursion stays. One to nowhere,
+  or to another document, admits any value.
+- An array without `items` gets `items: {}`, and a type such as `int` or `dict` gets its JSON name.
+- A `pattern` that ECMAScript or Python cannot compile moves to the description.
 """
 
 from __future__ import annotations

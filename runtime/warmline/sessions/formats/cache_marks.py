@@ -2,6 +2,10 @@
 
 A prefix is stored only at a mark, and found only from a mark at most 20 blocks after it. So marks go where
 the next request will still be the same, and near where the last one put its own.
+
+In order of priority: at the end, before any transient text; at the end of the last request, if that is too
+far back to be found; before new state and memory; after the system prompt. Ours last as long as a later mark
+of the caller's.
 """
 
 from __future__ import annotations

@@ -1,4 +1,16 @@
-"""Any sequence of messages into a request that the provider accepts."""
+"""Any sequence of messages into a request that the provider accepts.
+
+The history stays as it was, so another provider may still get what is mended here:
+
+- Arguments that are cut off, or are no JSON object, become `{"input": TEXT}`.
+- An image or PDF gets the type that its bytes have, in standard base64. Media given by URL or id is counted,
+  and not fetched.
+- For Bedrock, other content beside tool results gets a user turn of its own, after `(results received)`.
+- For Anthropic and Bedrock, `(continue)` follows the model's text at the end.
+
+Reasoning fields such as `reasoning_content` go back exactly, even when empty or null. On Bedrock a failed
+call's result has a `status`, which only Claude and Nova take.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""OpenAI's Responses API. Each of its items is a message here, so one reply of the model spans several."""
+"""OpenAI's Responses API. Each of its items is a message here, so one reply of the model spans several.
+
+The items of one reply stay or are summarised together. If one has to be cut, the reply is sent without its
+reasoning and item ids, since the API takes those only as a set. A computer, shell or patch call is left out
+until it has its output. Hosted tools' items are kept as they are, and only this format shows them.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,8 @@
 
 Some text is always the nearest. And to a model, all that it cannot read looks alike: two codes, or two
 sentences in a language that it was not taught.
+
+So where the query or a text does not look English, an English model only orders what the words found.
 """
 
 from __future__ import annotations

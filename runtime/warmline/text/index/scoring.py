@@ -2,6 +2,8 @@
 
 In a conversation a turn rarely stands alone: its subject was named in the question before it, or in the
 reply after. So a candidate is read with its neighbours. A document in no session is its own surroundings.
+
+It also scores for a speaker or a date that the query names. Dates are read in English.
 """
 
 from __future__ import annotations
