@@ -164,6 +164,16 @@ def test_compacting_with_nothing_new_changes_nothing():
     assert not history.compact(10)
 
 
+def test_compacting_on_demand_summarises_a_view_that_has_previews():
+    history = conversation(10)
+    assert history.compact(int(history.size * 0.8))
+    assert history.layout.previews and not history.layout.milestones
+    before = history.size
+    assert history.compact(100_000, force=True)
+    assert history.layout.milestones
+    assert history.size < 0.7 * before
+
+
 def test_a_models_summary_is_kept_until_it_has_to_shrink():
     history = conversation(10)
     history.compact(100_000, force=True)

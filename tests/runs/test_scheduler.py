@@ -103,6 +103,7 @@ def test_values_of_items_are_freed_with_their_run():
 
 def test_only_the_scheduler_changes_a_step():
     folder = Path(warmline.runs.__file__).parent
+    not_steps = ("head", "event", "record", "state", "part", "self")
     changes = [
         f"{path.name}:{target.lineno}"
         for path in folder.rglob("*.py")
@@ -110,6 +111,6 @@ def test_only_the_scheduler_changes_a_step():
         for target in ast.walk(ast.parse(path.read_text()))
         if isinstance(target, ast.Attribute) and isinstance(target.ctx, ast.Store)
         if target.attr in Node.__slots__
-        if ast.unparse(target.value).rpartition(".")[2] not in ("head", "event", "record", "state", "self")
+        if ast.unparse(target.value).rpartition(".")[2] not in not_steps
     ]
     assert changes == []

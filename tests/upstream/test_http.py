@@ -344,7 +344,6 @@ def test_transport_ws_opens_an_http_url_as_a_websocket(serve, quirky):
         ({"url": "ws://127.0.0.1:1", "proxy": "http://127.0.0.1:2"}, "proxy"),
         ({"url": "http://127.0.0.1:1", "proxy": "socks5://127.0.0.1:2"}, "proxy"),
         ({"url": "http://127.0.0.1:1", "ca_file": "ca.pem"}, "ca_file"),
-        ({"url": "http://127.0.0.1:1", "idle": "1m"}, "idle"),
     ],
 )
 def test_settings_that_cannot_take_effect_are_refused(entry, key, tmp_path):

@@ -73,10 +73,12 @@ class RequestHandler:
         self.in_flight += 1
         return self._finish(name, result)
 
-    async def drain(self) -> None:
-        """Refuse new work from now on, and return when no request is in flight."""
+    def refuse_new_work(self) -> None:
         self._drained = self._drained or asyncio.Event()
-        if self.in_flight:
+
+    async def wait_drained(self) -> None:
+        """After `refuse_new_work`, return when no request is in flight."""
+        if self._drained and self.in_flight:
             await self._drained.wait()
 
     def _start(self, client: ClientConnection, name: str, params: Object) -> Json:

@@ -230,8 +230,10 @@ class _Fitter:
         arranged = view.arrange(layout, kept)
         room = self._target - view.tokens(arranged)
         if is_forced:
-            share = max(_FORCED_FLOOR, int(_FORCED_SHARE * sum(message.tokens for message in leaving)))
-            room = min(room, view.size(self._layout, []) + share)
+            summaries = view.size(self._layout, [])
+            # What leaves counts as the view has it, which may be as previews.
+            freed = view.size(self._layout, self._messages) - summaries - view.tokens(arranged)
+            room = min(room, summaries + max(_FORCED_FLOOR, int(_FORCED_SHARE * freed)))
         shown = [each.message for each in arranged]
         covering = milestones.rewrite(self._layout.milestones, leaving, shown, self._uid, room, self._focus())
         layout = structs.replace(layout, milestones=covering)

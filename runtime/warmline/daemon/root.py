@@ -266,6 +266,7 @@ class Daemon:
         """Let work in flight finish, for `drain` at most or until `stop_now`; then end every child."""
         _log.info("stopping")
         self._stopping = True
+        self._requests.refuse_new_work()
         self._unix.stop_accepting()
         self._questions.stop_waiting()
         self._logins.stop_waiting()
@@ -365,7 +366,7 @@ class Daemon:
 
     async def _drain(self) -> None:
         # Runs stop starting steps at half time, so that the deadline catches no write in flight.
-        await asyncio.gather(self._requests.drain(), self._runs.drain(self._settings().drain / 2))
+        await asyncio.gather(self._requests.wait_drained(), self._runs.drain(self._settings().drain / 2))
 
     async def _reload_or_log(self) -> None:
         try:
