@@ -100,17 +100,17 @@ def reader(tmp_path):
 @pytest.mark.slow
 def test_readme_runs_from_top_to_bottom(reader):
     assert "README.md" in reader.shell(example("README.md", "warmline init"))
-    assert reader.python(example("README.md", "warmline.connect")) == "['README.md']\n['Hello.\\n']\n"
-
-    reader.write("warmline.yaml", example("README.md", "servers:"))
-    reader.write("my_tools.py", example("README.md", "@server.tool"))
-    assert reader.shell("warmline reload >&2; warmline call mine__add a=2 b=3").strip() == "5"
-    assert "First" in reader.shell("warmline call git__git_log repo_path=.")
+    index = reader.folder / "index.txt"
+    reader.python(example("README.md", "warmline.connect"))
+    assert index.read_text() == "README.md"
+    index.unlink()
+    reader.python(example("README.md", "warmline.connect"))
+    assert not index.exists()
 
     theirs = {"command": sys.executable, "args": ["-m", "warmline_tools.files", "."]}
     reader.write(".cursor/mcp.json", json.dumps({"mcpServers": {"theirs": theirs}}))
     assert "mcpServers" in reader.shell(example("README.md", "warmline import"))
-    assert "theirs" in (reader.folder / "warmline.yaml").read_text()
+    assert "theirs" in (reader.folder / ".config/warmline/warmline.yaml").read_text()
 
 
 CONNECT = "import warmline; wl = warmline.connect()"
