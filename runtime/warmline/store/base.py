@@ -65,22 +65,21 @@ class PartitionSummary(NamedTuple):
     """The length of each log that has entries."""
 
 
-@dataclass(slots=True)
-class Commit:
+class Commit(Struct):
     """Changes to one partition: all of them, if every check holds, or none."""
 
     partition: Partition
-    puts: Mapping[str, bytes] = field(default_factory=dict)
-    appends: Mapping[str, Sequence[bytes]] = field(default_factory=dict)
+    puts: Mapping[str, bytes] = {}
+    appends: Mapping[str, Sequence[bytes]] = {}
     deletes: Sequence[str] = ()
     """Records to remove. They go before `puts`."""
     drop: bool = False
     """Remove the whole partition, its lease too, and ignore the other changes."""
     clear: bool = False
     """Remove all the partition's records and logs first. Its lease stays."""
-    versions: Mapping[str, int] = field(default_factory=dict)
+    versions: Mapping[str, int] = {}
     """Check: each record has this version. Zero means that it is absent."""
-    lengths: Mapping[str, int] = field(default_factory=dict)
+    lengths: Mapping[str, int] = {}
     """Check: each log has this many entries."""
     claim: bool = False
     """Check that nobody holds the lease, this process included, and take it. The fence is the result."""

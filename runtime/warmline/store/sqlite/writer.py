@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from warmline.store.sqlite import changes
 from warmline.store.sqlite.database import Database
 
 MAX_BATCH = 512
+_WAL_CHECK_EVERY = 16
+_QUICK = 0.001
 
 
 @dataclass(slots=True, eq=False)
@@ -45,10 +48,13 @@ class SqliteWriter:
         self._thread.join()
 
     def _run(self) -> None:
-        for batch in self._batches():
+        for count, batch in enumerate(self._batches()):
+            started = time.monotonic()
             self._do(batch)
+            # A quick batch cannot have added much to the WAL.
+            due = count % _WAL_CHECK_EVERY == 0 or time.monotonic() - started > _QUICK
             # Looked at first: after the report, this thread would take turns with the loop for the GIL.
-            swollen = self._database.wal_is_swollen()
+            swollen = due and self._database.wal_is_swollen()
             with suppress(RuntimeError):  # The loop has closed, so nobody waits.
                 self._report(batch.copy())
             batch.clear()  # Or its values would stay in memory for as long as the store is idle.
