@@ -113,3 +113,8 @@ def test_encoding_in_pieces_gives_the_same_bytes(chosen):
     keyed = {f"k{number}": [number] for number in range(3000)}
     message = {"id": 1, "result": {"rows": rows, "keyed": keyed, "few": [rows[:3000], "x" * 300_000, {}, []]}}
     assert encode_in_pieces(chosen, message) == chosen.encode(message)
+
+
+@each_codec
+def test_result_that_is_known_to_be_light_is_encoded_as_any_other(codec):
+    assert codec.encode({"result": values.Light(a=[1])}) == codec.encode({"result": {"a": [1]}})

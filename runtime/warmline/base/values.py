@@ -29,6 +29,8 @@ _BATCH = 4096
 _LONG_TEXT = 1024
 _OBJECT_OVERHEAD = 16
 """On average: the collector's header, and the allocator's rounding."""
+_TOO_DEEP = "A value is nested too deeply. Flatten it, or raise limits.depth."
+_CONTAINERS = (dict, list)
 _SCALARS = frozenset({str, int, bool, type(None)})
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "": 1}
 _BYTES = {"": 1, "b": 1} | {p + u: 1024**n for n, p in enumerate("kmgt", 1) for u in ("b", "ib")}
@@ -40,28 +42,31 @@ decode = msgspec.json.Decoder().decode
 canonical = msgspec.json.Encoder(order="sorted").encode
 
 
+class Light(dict[str, Any]):
+    """A result that is known to be quick to encode. Weighing its many members would take longer."""
+
+
 def check(value: object, depth: int) -> None:
     """Raise unless `value` is JSON nested at most `depth` deep. Encoders would alter anything else."""
     if isinstance(value, dict):
-        for key in value:
+        if depth < 1:
+            raise TooLarge(_TOO_DEEP)
+        for key, member in value.items():
             if not isinstance(key, str):
                 raise InvalidRequest(f"The key {key!r:.40} is not a string. JSON keys must be strings.")
-        members: Iterable[object] = value.values()
+            if type(member) not in _SCALARS:
+                check(member, depth - 1)
     elif isinstance(value, (list, tuple)):
-        members = value
+        if depth < 1:
+            raise TooLarge(_TOO_DEEP)
+        for member in value:
+            if type(member) not in _SCALARS:
+                check(member, depth - 1)
     elif isinstance(value, float):
         if not isfinite(value):
             raise InvalidRequest(f"{value} is not a JSON number. Use null or a string instead.")
-        return
-    elif value is None or isinstance(value, (str, int)):
-        return
-    else:
+    elif not (value is None or isinstance(value, (str, int))):
         raise InvalidRequest(f"A {type(value).__name__} value is not JSON. Convert it to text first.")
-    if depth < 1:
-        raise TooLarge("A value is nested too deeply. Flatten it, or raise limits.depth.")
-    for member in members:
-        if type(member) not in _SCALARS:
-            check(member, depth - 1)
 
 
 def is_large(value: Json) -> bool:
@@ -74,15 +79,15 @@ def weight(value: Json, most: int) -> int:
     if isinstance(value, str):
         return len(value)
     total = 0
-    stack = [value]
-    while stack and total < most:
-        value = stack.pop()
-        if isinstance(value, str):
-            total += len(value)
-        elif isinstance(value, (dict, list)):
-            total += 128 * len(value)
-            if total < most:
-                stack.extend(value.values() if isinstance(value, dict) else value)
+    pending = [value]
+    for each in pending:
+        if isinstance(each, str):
+            total += len(each)
+        elif isinstance(each, _CONTAINERS):
+            total += 128 * len(each)
+            if total >= most:
+                break
+            pending += each.values() if isinstance(each, dict) else each
     return total
 
 

@@ -41,6 +41,7 @@ from warmline.store.base import StoredRecord, retry_on_conflict
 OPTIONAL_SHARE = 0.25
 """Of the room, what unpinned state and recalled memory may take from a history that does not fit."""
 _MANY_TOOLS = 32
+_LIGHT_TOKENS = 250_000
 _FIT_RECORD = "fit"
 _REFIT_UP_TO = 8
 """Up to this many times the room, a view is fitted anew from the originals, which loses least."""
@@ -172,7 +173,10 @@ class Assembler:
             puts[OFFER] = values.encode(Offer(offered))
         assembly = await self._assemblies.keep(session, record, puts, versions)
         tail_tokens = sum(line.tokens for line in record.lines if line.reason is None)
-        self._memos.put_back(session, memo, record.fixed_tokens() + tail_tokens)
+        other_tokens = record.fixed_tokens() + tail_tokens
+        self._memos.put_back(session, memo, other_tokens)
+        if memo.weight + other_tokens <= _LIGHT_TOKENS:
+            return values.Light(assembly=assembly, **answer)
         return {"assembly": assembly, **answer}
 
     async def get(self, caller: Caller, assembly: str) -> tuple[Session, AssemblyRecord, list[ViewMessage]]:

@@ -50,7 +50,7 @@ class Settler:
         reach = tool.policy.reach
         announcement = None
         if reach is None:  # It reaches no memoized read.
-            return await _send_and_count(tool, sender)
+            return _counted_outcome(tool, sender, await sender.run())
         self._memo.begin_write(reach)
         try:
             if self._epochs:
@@ -58,8 +58,9 @@ class Settler:
                 longest = sender.request.deadline - self._loop.time() + self.quarantine
                 if refusal := await _announce(self._epochs, announcement, longest):
                     return counted(tool.usage, refusal)
-            outcome = await _send_and_count(tool, sender)
-            if isinstance(outcome.sent, Answered) and outcome.in_doubt:
+            sent = await sender.run()
+            outcome = _counted_outcome(tool, sender, sent)
+            if isinstance(sent, Answered) and (sent.error or "_meta" in sent.result) and outcome.in_doubt:
                 sender.doubts.append(Unknown(OutcomeUnknown("A write of its plan may still be running.")))
             return outcome
         finally:
@@ -129,8 +130,7 @@ async def _announce(epochs: Epochs, write: Announcement, longest: float) -> Outc
     return None
 
 
-async def _send_and_count(tool: RegisteredTool, sender: Sender) -> Outcome:
-    sent = await sender.run()
+def _counted_outcome(tool: RegisteredTool, sender: Sender, sent: Sent) -> Outcome:
     outcome = outcome_of(sender, sent)
     if sent.error or tool.full_name == RUN_PLAN:  # A plan that failed is answered with its report.
         counted(tool.usage, outcome)

@@ -41,6 +41,8 @@ def value_of(result: Object) -> Json:
     if value is not None:
         return value
     blocks = _blocks(result)
+    if len(blocks) == 1 and _is_text(blocks[0]):
+        return blocks[0]["text"]
     texts = _texts(blocks)
     return "\n".join(texts) if texts else blocks
 
@@ -50,6 +52,8 @@ def content_of(result: Object, value: Json) -> list[Json] | None:
     blocks = _blocks(result)
     if not blocks:
         return None
+    if len(blocks) == 1 and type(value) is str and "structuredContent" not in result:
+        return None  # The value is that block's text.
     if len(_texts(blocks)) < len(blocks):
         return blocks
     if result.get("structuredContent") is not None and blocks_beyond(value, blocks):

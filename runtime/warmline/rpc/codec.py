@@ -114,7 +114,7 @@ class _ClientMsgpack:
 
     def encode(self, message: Object) -> bytes:
         try:
-            data: bytes = msgpack.packb(message, default=_pack_big_integer)
+            data: bytes = msgpack.Packer(default=_pack_big_integer).pack(message)
         except (TypeError, ValueError, RecursionError) as error:
             raise _refusal(error) from error
         return data

@@ -8,7 +8,7 @@ from functools import partial
 from typing import cast
 
 from warmline.base.errors import TooLarge, Unavailable, WarmlineError
-from warmline.base.values import LARGE, Json, Object, weight
+from warmline.base.values import LARGE, Json, Light, Object, weight
 from warmline.rpc.busy_poll import BusyPoll
 from warmline.rpc.codec import JSON, MSGPACK, Codec, encode_in_pieces
 from warmline.rpc.framing import Frames, Framing, Lines, Oversized
@@ -282,4 +282,4 @@ class StreamWire(Wire):
 
 
 def _is_heavy(result: Json) -> bool:
-    return weight(result, _HEAVY) >= _HEAVY
+    return type(result) is not Light and weight(result, _HEAVY) >= _HEAVY

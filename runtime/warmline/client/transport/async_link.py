@@ -34,15 +34,8 @@ class AsyncLink:
 
     async def open(self) -> AsyncConnection:
         """The live connection. Callers share one attempt to connect, and cancelling one spares the rest."""
-        if self._closed:
-            raise Unavailable(CLOSED)
-        if self._shared:
-            if self._shared.loop is not asyncio.get_running_loop():
-                raise InvalidRequest(
-                    "This client belongs to another event loop. Call aconnect() in each loop."
-                )
-            if self._shared.is_open() and self._shared.ticket == self._ticket:
-                return self._shared
+        if live := self._live():
+            return live
         if self._connecting is None:
             self._connecting = asyncio.create_task(self._connect())
             self._connecting.add_done_callback(self._on_connected)
@@ -54,6 +47,18 @@ class AsyncLink:
         if connection.ticket != self._ticket:  # One was accepted meanwhile.
             return await self.open()
         return connection
+
+    def _live(self) -> AsyncConnection | None:
+        if self._closed:
+            raise Unavailable(CLOSED)
+        shared = self._shared
+        if shared is None:
+            return None
+        if shared.loop is not asyncio.get_running_loop():
+            raise InvalidRequest("This client belongs to another event loop. Call aconnect() in each loop.")
+        if shared.is_open() and shared.ticket == self._ticket:
+            return shared
+        return None
 
     async def close(self) -> None:
         self._closed = True
@@ -117,7 +122,7 @@ class AsyncLink:
         ticket = self._ticket
         for _ in range(resend.ATTEMPTS):
             if lost is None:
-                connection = await self.open()
+                connection = self._live() or await self.open()
             else:
                 connection = await self._reconnect(lost, ticket)
             try:
