@@ -81,6 +81,23 @@ def test_search_reads_names_descriptions_and_scripts_without_spaces(serve, quirk
     assert wl.value("warmline__search_tools", query="*") == {"tools": []}
 
 
+def test_search_spends_its_places_on_tools_that_are_current_and_not_warmlines_own(serve, quirky):
+    tools = [
+        {"name": "read_file", "description": "Read a file. DEPRECATED: Use load_text instead."},
+        {"name": "load_text", "description": "Gives a document."},
+        {"name": "audit", "description": "Lists deprecated packages in a file."},
+    ]
+    wl = serve(q=quirky.server(tools=tools, bare=True))
+
+    def found(query, **more):
+        return [tool["name"] for tool in wl.value("warmline__search_tools", query=query, **more)["tools"]]
+
+    assert found("read file") == ["q__load_text", "q__audit", "q__read_file"]
+    assert found("read file", limit=2) == ["q__load_text", "q__audit"]
+    assert found("read_file", limit=2) == ["q__read_file", "q__load_text"]
+    assert found("store an observation", limit=1) == ["store_agent_observation"]
+
+
 @pytest.mark.parametrize("provider", ["openai", "anthropic", "bedrock"])
 def test_provider_shapes_are_ones_that_providers_accept(provider):
     schema = {"$schema": "x", "allOf": [{"properties": {"a": {}}}, {"properties": {"b": {}}}]}

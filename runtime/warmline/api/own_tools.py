@@ -11,7 +11,7 @@ from msgspec import structs
 
 from warmline.api import memory_resource, memory_tools, run_tools
 from warmline.api.results import view_of
-from warmline.base.caller import CALLS_OTHERS, working_for
+from warmline.base.caller import CALLS_OTHERS, OWN_TOOLS, working_for
 from warmline.base.values import Object
 from warmline.config.settings import Effect, Retry
 from warmline.dispatch.effects import Policy
@@ -161,8 +161,11 @@ class OwnBackend:
 
     async def _search_tools(self, request: BackendRequest) -> Sent:
         query = request.params["arguments"]["query"]
-        _, found = await self._search.search(query, request.caller, _integer(request, "limit") or 5)
-        entries = [tool.describe() | {"signature": signature(tool)} for tool in found]
+        limit = _integer(request, "limit") or 5
+        _, found = await self._search.search(query, request.caller, limit + len(OWN_TOOLS))
+        # The model most often has Warmline's own tools already, so one is shown only as the best match.
+        found[1:] = [tool for tool in found[1:] if tool.name not in OWN_TOOLS]
+        entries = [tool.describe() | {"signature": signature(tool)} for tool in found[:limit]]
         return Answered(from_value({"tools": entries}))
 
     async def _read_result(self, request: BackendRequest) -> Sent:

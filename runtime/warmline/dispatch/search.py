@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from warmline.base.caller import Caller
 from warmline.base.tasks import Tasks
@@ -17,6 +19,11 @@ _WEIGHTS = (4.0, 1.0, 0.5)
 """Of a match in the name, the description and the arguments."""
 _LEAST_COSINE = 0.15
 """Below this, a tool that has none of the query's words is no match."""
+_DEPRECATED = re.compile(
+    r"\bDEPRECATED\b|(?i:(?:^|[.(\[*@]\s*|\bthis tool is )deprecated(?:\s*[:.,;)\]*-]| in favou?r|$))"
+)
+_NAME = re.compile(r"[\w-]+")
+_NOTICE_LENGTH = 200
 
 
 class ToolSearch:
@@ -35,7 +42,7 @@ class ToolSearch:
         self._tasks = Tasks()
 
     async def search(self, query: str, caller: Caller, limit: int) -> tuple[Mode, list[RegisteredTool]]:
-        """The best matches among the tools that the caller may use."""
+        """The best matches among the tools that the caller may use. Deprecated ones come last."""
         tools = await self._registry.tools(Caller(workspace=caller.workspace))
         by_words, passages = await self._tasks.finish(self._by_words(tools, query))
         cosines = await self._by_meaning(query, passages) if words.terms(query) else []
@@ -45,8 +52,10 @@ class ToolSearch:
             for at, tool in enumerate(tools)
             if (by_words[at] or (cosines and cosines[at] >= _LEAST_COSINE)) and is_offered(tool, caller)
         ]
-        found.sort(key=lambda at: (query.strip() not in (tools[at].name, tools[at].own_name), -scores[at]))
-        return "hybrid" if cosines else "lexical", [tools[at] for at in found[:limit]]
+        found.sort(key=lambda at: -scores[at])
+        ranked = _with_successors([tools[at] for at in found], tools, caller)
+        ranked.sort(key=lambda tool: query.strip() not in (tool.name, tool.own_name))
+        return "hybrid" if cosines else "lexical", ranked[:limit]
 
     async def close(self) -> None:
         if self._embedding:
@@ -92,6 +101,38 @@ class ToolSearch:
                 self._vectors = kept | {(model, text): row for text, row in zip(new, vectors, strict=True)}
         finally:
             self._embedding = None
+
+
+def _with_successors(
+    found: list[RegisteredTool], tools: list[RegisteredTool], caller: Caller
+) -> list[RegisteredTool]:
+    """A deprecated tool goes to the end, and the tools that its notice names take its place."""
+    by_name = {(tool.server, tool.own_name): tool for tool in tools}
+    current = []
+    deprecated = []
+    for tool in found:
+        notice = _deprecation_notice(tool)
+        if notice is None:
+            current.append(tool)
+            continue
+        deprecated.append(tool)
+        for name in _NAME.findall(notice):
+            successor = by_name.get((tool.server, name))
+            if successor and is_offered(successor, caller) and _deprecation_notice(successor) is None:
+                current.append(successor)
+    return list(dict.fromkeys(current + deprecated))
+
+
+@lru_cache(maxsize=4096)
+def _notice_in(description: str) -> str | None:
+    if found := _DEPRECATED.search(description):
+        return description[found.end() : found.end() + _NOTICE_LENGTH]
+    return None
+
+
+def _deprecation_notice(tool: RegisteredTool) -> str | None:
+    """MCP has no field for it, so servers say it in the description."""
+    return _notice_in(tool.describe()["description"])
 
 
 def _cosines(vectors: Sequence[Vectors], query: Vectors) -> list[float]:
