@@ -60,20 +60,20 @@ while page:
     page = got["next"]
 more = await asyncio.gather(*[call("server__other-tool", {"id": r["id"]}) for r in rows])
 sum(r["n"] for r, m in zip(rows, more) if m["kind"] == inputs["kind"])
-Each tool is an async function with its full name and keyword arguments; `await` works at the top level, so \
-no main() is needed. For a name with a hyphen, use call(name, args). A call gives the tool's structured \
-result if it has an output schema, and otherwise most often its text, for json.loads or parsing. \
-warmline__search_tools gives each tool's `signature`. If you do not know a result's shape, look at one in a \
-run that only reads.
+Each tool is an async function with its full name and keyword arguments; `await` works at the top level. \
+For a name with a hyphen, use call(name, args). warmline__search_tools gives each tool's `signature`. With \
+no output schema, a call most often gives text. If you do not know a result's shape, look at one in a run \
+that only reads.
 A tool's failure raises RuntimeError. `inputs` is the dict that you pass. \
 (await warmline__read_result(handle=H))["value"] is a whole stored result.
-It is a subset of Python, with no files or network. There is no yield, del, or subclass of a built-in. The \
-modules are asyncio (gather, sleep, create_task, wait; no Semaphore is needed), json, re, math, datetime, \
-time, random, collections, itertools, functools, statistics, decimal, csv (give it lines; there is no io), \
-base64, hashlib, bisect, copy, dataclasses, fnmatch, os.path and typing. Make calls in comprehensions or \
-loops, not inside map() or key=.
-Syntax errors and unknown tools run nothing. If the code fails part-way, the `writes` that are listed have \
-happened: leave them out of your next attempt."""
+It is a subset of Python, with no files or network. There is no yield, del, or subclass of a built-in, and \
+generator expressions are not lazy. The modules are asyncio (gather, sleep, create_task, wait; no Semaphore \
+is needed), json, re, math, datetime, time, random, collections, itertools, functools, statistics, decimal, \
+csv (give it lines; there is no io), base64, hashlib, bisect, copy, dataclasses, fnmatch, os.path and \
+typing. Rarer methods, such as date.isocalendar, are missing, so compute before you write. Do not call tools \
+inside map() or key=.
+Syntax errors, bad imports and unknown tools run nothing. If the code fails part-way, the `writes` that are \
+listed have happened: leave them out of your next attempt."""
 
 
 async def run_as_tool(

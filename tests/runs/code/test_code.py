@@ -35,6 +35,17 @@ OUTPUTS = {
     "\n    x = '<coroutine or not>'\n    x\n": "<coroutine or not>",
     "await next(iter([shop__square(n=2)]))": 4,
     "json.loads('[1]')": [1],
+    "d = {'é': 2, 'b': 1}\n[sorted(d, key=d.get), max(d, key={'d': d}['d']\n.get,)]": [["b", "é"], "é"],
+    "x = ['B', 'a']\nx.sort(key=str.lower)\nlist(map('-'.join, [x, filter(str.isupper, x)]))": ["a-B", "B"],
+    "d = {1: 2}\nm = map(d.get, [1])\nd = {}\nlist(m)": [2],
+    "class R:\n    index = 7\nawait shop__same(key=R.index)": {"key": 7},
+    "def max(key):\n    return key\nclass R:\n    index = 7\nmax(key=R.index)": 7,
+    "'max(d, key=d.get), next(n for n in x)'": "max(d, key=d.get), next(n for n in x)",
+    "[next(a for a, b in [(1, 2)]), next((n for n in [] if n), 'none')]": [1, "none"],
+    "i = iter([1, 2])\nnext((i))\nnext(i)": 2,
+    "try:\n    if True:\n        import numpy\nexcept ImportError:\n    numpy = 0\nnumpy": 0,
+    "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    import io\n'import io'": "import io",
+    "from os.path import (\n    join,  # it\n)\nimport os.path as p; join('a', 'b')": "a/b",
     "import datetime\n{1: ({'b', 'a'}, {10, 9}, datetime.date(2026, 1, 2))}": {
         "1": [["a", "b"], [9, 10], "2026-01-02"]
     },
@@ -90,6 +101,9 @@ def test_gathered_calls_are_in_flight_together_and_can_be_watched(wl, shop):
 
 REFUSED = {
     "x = (": "line 2: SyntaxError",
+    "import re, io": "line 2: ModuleNotFoundError: No module named 'io'. The sandbox has only",
+    "def f():\n    from collections import (\n        OrderedDict)": "line 3: ImportError",
+    "try:\n    pass\nexcept:\n    pass\nif 1: x = 1; import urllib.parse": "line 6: ModuleNotFound",
     "def f():\n    yield 1": "line 3: NotImplementedError",
     "await shop__sqare(n=1)": "line 2: There is no tool 'shop__sqare'. Did you mean 'shop__square'?",
     "await square(n=1)": "Did you mean 'shop__square'?",
@@ -100,7 +114,7 @@ REFUSED = {
 }
 
 
-def test_code_with_a_syntax_error_or_an_unknown_tool_calls_nothing(wl, shop):
+def test_code_with_a_syntax_error_a_bad_import_or_an_unknown_tool_calls_nothing(wl, shop):
     for code, message in REFUSED.items():
         refusal = wl.refused("runs.start", code=f"await shop__charge(value=1)\n{code}")
         assert refusal.kind == "invalid_plan" and message in refusal.message, (code, refusal.message)
@@ -130,7 +144,18 @@ FAILURES = {
     "float('nan')": ("code_error", "its output holds nan"),
     "open('/etc/passwd').read()": ("code_error", "PermissionError"),
     "import os\nos.environ": ("code_error", "not supported"),
-    "import socket": ("code_error", "ModuleNotFoundError"),
+    "try:\n    import socket\nfinally:\n    pass": ("code_error", "ModuleNotFoundError"),
+    "import datetime\ndatetime.date.today().isocalendar()": ("code_error", "lacks it. Use strftime"),
+    "add = [].append": ("code_error", "Call it in a lambda"),
+    "[].push(1)": ("code_error", "no attribute 'push'\n"),
+    "import functools\nfunctools.cmp_to_key": ("code_error", "only part of this module"),
+    "bytearray(1)": ("code_error", "lacks this built-in"),
+    "g = (n for n in [1])\nnext(g)": ("code_error", "Put iter() around it"),
+    "d = {}\nmax(d, key=d.get)": ("code_error", "\n    max(d, key=d.get)"),
+    "d = {'é': 1}; max(d, key=d.get); max(d, key=d.get)\nawait shop__fail()\n1": (
+        "tool_error",
+        "Line 2: Step",
+    ),
     "nope(1)": ("code_error", "NameError"),
 }
 
@@ -141,6 +166,46 @@ def test_code_that_raises_is_a_failed_run_that_names_the_line(wl, shop):
         assert (report["status"], report["error"]["kind"]) == ("failed", kind), (code, report)
         assert message in report["error"]["message"], (code, report)
     assert shop.calls("charge") == []
+
+
+NOT_JSON = """
+import csv, functools, hashlib, itertools, random, re, typing
+class A:
+    def method(self):
+        pass
+holder = A()
+holder.numbers = range(2)
+loop = []
+loop.append(loop)
+odd = [
+    range(0, 3), range(9, 0, -2), {range(1): 1}, holder, slice(1, 2), {1: 2}.items(), iter("a"),
+    iter(range(1)),
+    filter(None, []), itertools.count(), itertools.repeat(1), itertools.groupby([]), csv.reader([]),
+    csv.DictReader([]), lambda: 1, len, A, A().method, functools.partial(len), re, re.compile("a"),
+    re.match("a", "a"), hashlib.md5(), random.Random(1), typing.Any, list[int], int | None, loop, 1j, ...,
+    asyncio.create_task(asyncio.sleep(0)),
+]
+sent = []
+for value in odd:
+    try:
+        sent.append(await shop__charge(value=[value]))
+    except TypeError:
+        pass
+sent
+"""
+
+
+def test_value_that_is_not_json_is_never_sent_or_given_as_its_repr(wl, shop):
+    assert (wl.run_code(NOT_JSON)["output"], shop.calls()) == ([], [])
+    assert "of type range, which is not JSON. Put list()" in wl.run_code("[range(3)]")["error"]["message"]
+
+
+def test_text_that_looks_like_a_repr_stays_text(wl):
+    wl.call("shop__put", {"value": 'x\nre.compile("a")'})
+    code = "[inputs['a'], (await shop__get()).splitlines()[1], '[...]', '<b>' + 'an object</b>']"
+    output = wl.run_code(code, inputs={"a": "<map object>"})["output"]
+    assert output == ["<map object>", 're.compile("a")', "[...]", "<b>an object</b>"]
+    assert wl.run_code("[str(type({})), f'list[{0}]']")["output"] == ["<class 'dict'>", "list[0]"]
 
 
 def test_unknown_outcome_reaches_no_handler_and_the_code_goes_on_once_it_is_settled(wl, shop):
@@ -251,7 +316,7 @@ def test_long_output_is_pruned_for_a_model_and_whole_for_code_that_reads_its_han
 
 def test_search_gives_signatures(wl):
     [found] = wl.value("warmline__search_tools", query="square", limit=1)["tools"]
-    assert found["signature"] == "await shop__square(n: int, gate?: str) -> Any"
+    assert found["signature"].startswith("await shop__square(n: int, gate?: str) -> str  # or JSON")
 
 
 def as_step(code, **inputs):

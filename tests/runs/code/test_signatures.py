@@ -4,6 +4,7 @@ from warmline.dispatch.effects import Policy
 from warmline.dispatch.tool import RegisteredTool
 from warmline.runs.code.signatures import signature
 
+UNTYPED = "str  # or JSON data, if it sends that undeclared"
 TEXT = {"type": "string"}
 ORDER = {"type": "object", "properties": {"id": {"type": "integer"}, "note": TEXT}, "required": ["id"]}
 TREE = {"properties": {"kids": {"type": "array", "items": {"$ref": "#"}}}}
@@ -12,9 +13,9 @@ TREE = {"properties": {"kids": {"type": "array", "items": {"$ref": "#"}}}}
 @pytest.mark.parametrize(
     ("name", "takes", "gives", "expected"),
     [
-        ("get", ORDER, None, "await s__get(id: int, note?: str) -> Any"),
-        ("get-one", ORDER, None, 'await call("s__get-one", {"id": int, "note"?: str}) -> Any'),
-        ("send", {"properties": {"from": TEXT}}, None, 'await call("s__send", {"from"?: str}) -> Any'),
+        ("get", ORDER, None, f"await s__get(id: int, note?: str) -> {UNTYPED}"),
+        ("get-one", ORDER, None, 'await call("s__get-one", {"id": int, "note"?: str}) -> ' + UNTYPED),
+        ("send", {"properties": {"from": TEXT}}, None, 'await call("s__send", {"from"?: str}) -> ' + UNTYPED),
         (
             "list",
             {"properties": {"by": {"enum": ["a", "b"]}, "n": {"anyOf": [TEXT, {"type": "null"}]}}},

@@ -1,4 +1,4 @@
-"""Checking code, and the tools that it names, before any tool runs."""
+"""Checking code, and the modules and tools that it names, before any tool runs."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from warmline.base.errors import Denied, InvalidPlan, TooLarge, Unavailable, Unk
 from warmline.base.tasks import run_in_thread_if
 from warmline.base.values import Json
 from warmline.dispatch.registry import Registry
-from warmline.runs.code.source import NamedCall, named_calls
+from warmline.runs.code.hints import with_hint
+from warmline.runs.code.source import NamedCall, named_calls, required_imports
 from warmline.runs.code.workers import Workers
 
 MAX_SOURCE = 256 * 1024
@@ -38,7 +39,7 @@ async def admit_code(
         source = textwrap.dedent(source)
     if problem := await workers.syntax_problem(caller.namespace, source):
         _refuse([problem])
-    problems: list[tuple[int, str]] = []
+    problems = await _import_problems(source, caller, workers)
     for call in await run_in_thread_if(len(source) > LONG_SOURCE, named_calls, source):
         try:
             fault = await _fault_of(call, caller, registry)
@@ -47,11 +48,19 @@ async def admit_code(
             raise
         if fault:
             problems.append((call.line, fault))
-        if len(problems) == _LISTED:
+        if len(problems) >= _LISTED:
             break
     if problems:
-        _refuse(problems)
+        _refuse(sorted(problems)[:_LISTED])
     return source
+
+
+async def _import_problems(source: str, caller: Caller, workers: Workers) -> list[tuple[int, str]]:
+    imports = await run_in_thread_if(len(source) > LONG_SOURCE, required_imports, source)
+    if not imports:
+        return []
+    failed = await workers.failed_imports(caller.namespace, imports)
+    return [(imports[statement], with_hint(message)) for statement, message in failed.items()]
 
 
 async def _fault_of(call: NamedCall, caller: Caller, registry: Registry) -> str | None:

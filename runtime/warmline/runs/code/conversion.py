@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import datetime
-import re
 from contextlib import suppress
 from decimal import Decimal
 from math import isfinite
@@ -15,16 +14,11 @@ from pydantic_monty import MontyClassProxy
 from warmline.base import values
 from warmline.base.values import Json
 from warmline.config.settings import Limits
+from warmline.runs.code.reprs import GivenText, complaint, looks_like_repr
 
 _MEMBER = 16
 """Bytes that each member of a list or a dict counts for."""
 _LONGEST_INT = 1000
-# The sandbox gives what it cannot pass on as its `repr`, which must not be taken for the value.
-_NOT_AWAITED = re.compile(r"<(coroutine object \w+|coroutine external_future\(\d+\)|gather\(\d+\))>")
-_NOT_A_VALUE = re.compile(
-    r"(dict_(?:keys|values|items))\(\[.*\]\)"
-    r"|<(map|filter|\w+_iterator|(?:itertools|_?csv|re)\.\w+) object\b.*>"
-)
 
 
 class NotJsonValue(Exception):
@@ -36,19 +30,23 @@ class _Oversized(NotJsonValue):
         super().__init__("is larger than limits.message")
 
 
-async def to_json(value: object, limits: Limits) -> tuple[Json, int]:
+class _NeedsGivenText(Exception):
+    """Only a search of what the code was given can tell whether a text is one."""
+
+
+async def to_json(value: object, limits: Limits, given: GivenText) -> tuple[Json, int]:
     """The value, and roughly its size in bytes. Raises `NotJsonValue`."""
-    converter = _JsonConverter(min(values.LARGE, limits.message))
-    with suppress(_Oversized):
+    converter = _JsonConverter(min(values.LARGE, limits.message), None)
+    with suppress(_Oversized, _NeedsGivenText):
         return converter.convert(value, limits.depth), converter.size
-    return await asyncio.to_thread(_large_to_json, value, limits)
+    return await asyncio.to_thread(_slow_to_json, value, limits, given)
 
 
-def _large_to_json(value: object, limits: Limits) -> tuple[Json, int]:
+def _slow_to_json(value: object, limits: Limits, given: GivenText) -> tuple[Json, int]:
     # A value that holds one part many times is small in the sandbox, and would be vast here.
     if _count_members(value, limits.depth, {}) * _MEMBER > limits.message:
         raise _Oversized
-    converter = _JsonConverter(limits.message)
+    converter = _JsonConverter(limits.message, given)
     return converter.convert(value, limits.depth), converter.size
 
 
@@ -64,7 +62,8 @@ def _count_members(value: object, depth: int, counted: dict[int, int]) -> int:
 
 
 class _JsonConverter:
-    def __init__(self, max_size: int) -> None:
+    def __init__(self, max_size: int, given: GivenText | None) -> None:
+        self._given = given
         self.size = 0
         self._max_size = max_size
 
@@ -75,7 +74,7 @@ class _JsonConverter:
         if self.size > self._max_size:
             raise _Oversized
         if isinstance(value, str):
-            return _text(value)
+            return self._text(value)
         if isinstance(value, MontyClassProxy):
             value = value.attributes
         if not isinstance(value, (dict, list, tuple, set, frozenset)):
@@ -95,14 +94,13 @@ class _JsonConverter:
             raise NotJsonValue(f"has a {type(key).__name__} as a key. Use a string")
         return values.as_text(self.convert(key, 0))
 
-
-def _text(value: str) -> str:
-    if value.startswith(("<", "dict_")):
-        if _NOT_AWAITED.fullmatch(value):
-            raise NotJsonValue("holds a call that was not awaited. Put `await` before it")
-        if found := _NOT_A_VALUE.fullmatch(value):
-            raise NotJsonValue(f"holds a value of type {found[1] or found[2]}, which is not JSON. Convert it")
-    return value
+    def _text(self, text: str) -> str:
+        if looks_like_repr(text):
+            if self._given is None:
+                raise _NeedsGivenText
+            if not self._given.has(text):
+                raise NotJsonValue(complaint(text))
+        return text
 
 
 def _scalar(value: object) -> Json:

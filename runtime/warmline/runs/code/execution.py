@@ -31,7 +31,9 @@ from warmline.base.errors import CodeError, Conflict, TooLarge, WarmlineError
 from warmline.base.tasks import run_in_thread_if
 from warmline.base.values import Json, Object
 from warmline.runs.code.conversion import NotJsonValue, to_json
+from warmline.runs.code.hints import with_hint
 from warmline.runs.code.inbox import Inbox
+from warmline.runs.code.reprs import GivenText
 from warmline.runs.code.source import CALL, Source, is_tool_name
 from warmline.runs.code.workers import OUT_OF_TIME, Workers
 from warmline.runs.events import CodeCall, CodeEnded, CodeWaits, Event
@@ -92,6 +94,8 @@ class Execution:
         """The sandbox's id for each step and sleep that the code has not seen the end of."""
         self._failures: dict[str, Node] = {}
         """By the message that the code was given."""
+        self._given = GivenText(source.text)
+        self._given.add(run.inputs)
         self._readings = 0
         self._sleeps = 0
         self._slept = 0.0
@@ -146,7 +150,7 @@ class Execution:
             raise Diverged("it ended earlier")
         self._refuse_dropped_calls()
         try:
-            output, _ = await to_json(snapshot.output, self._limits)
+            output, _ = await to_json(snapshot.output, self._limits, self._given)
         except NotJsonValue as error:
             raise CodeError(f"The code ran to its end, but its output {error}.") from None
         return output
@@ -162,7 +166,7 @@ class Execution:
             return await snapshot.resume({"exception": NameError(f"name '{function}' is not defined")})
         try:
             tool, given = _tool_and_arguments(function, snapshot.args, snapshot.kwargs)
-            args, size = await to_json(given, self._limits)
+            args, size = await to_json(given, self._limits, self._given)
         except TypeError as error:
             return await snapshot.resume({"exception": error})
         except NotJsonValue as error:
@@ -251,6 +255,7 @@ class Execution:
                 results[future] = {"exception": RuntimeError(message)}
                 continue
             value = node.value
+            self._given.add(value)
             is_repeated = isinstance(value, (dict, list)) and id(value) in given
             if is_repeated or node.step.tool in STARTS_RUN:
                 value = _unshared(value)
@@ -332,7 +337,7 @@ class Execution:
         if node and node.site and node.error:
             message = self._at_line(node.site.line, f"Step '{node.id}': {node.error['message']}")
             return CodeEnded(time.time(), "failed", error=node.error | {"message": message})
-        message = error.display("type-msg")[:_LONGEST_MESSAGE]
+        message = with_hint(error.display("type-msg")[:_LONGEST_MESSAGE])
         return _failed(CodeError(self._at_line(self._line_of(error), message)))
 
     def _line_of(self, error: MontyRuntimeError | MontySyntaxError) -> int | None:

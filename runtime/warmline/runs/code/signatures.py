@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from keyword import iskeyword
 
+from warmline.base.caller import OWN_TOOLS
 from warmline.base.values import Json, Object
 from warmline.dispatch.schemas.normalizing import normalize
 from warmline.dispatch.tool import RegisteredTool
@@ -19,14 +20,20 @@ def signature(tool: RegisteredTool) -> str:
     """As `await shop__get(id: int, full?: bool) -> {"name": str}`, where `?` marks what may be left out."""
     schema = tool.offered_schema.schema
     types = _Types(schema)
-    result = "Any"
-    if output := tool.describe().get("output_schema"):
-        normalized = normalize(output).schema
-        result = _Types(normalized).of(normalized, _DEPTH)
+    result = _result(tool)
     names = [tool.name, *schema.get("properties", ())]
     if not is_tool_name(tool.name) or any(iskeyword(name) or not name.isidentifier() for name in names):
         return f'await call("{tool.name}", {{{types.fields(schema, _DEPTH, quoted=True)}}}) -> {result}'
     return f"await {tool.name}({types.fields(schema, _DEPTH, quoted=False)}) -> {result}"
+
+
+def _result(tool: RegisteredTool) -> str:
+    if output := tool.describe().get("output_schema"):
+        normalized = normalize(output).schema
+        return _Types(normalized).of(normalized, _DEPTH)
+    if tool.name in OWN_TOOLS or tool.definition.get("outputSchema") is not None:
+        return "Any"
+    return "str  # or JSON data, if it sends that undeclared"
 
 
 class _Types:

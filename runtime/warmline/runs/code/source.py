@@ -1,22 +1,19 @@
-"""What can be told from code without running it.
-
-It reads tokens and not a syntax tree, since the sandbox takes newer syntax than this interpreter may.
-"""
+"""What can be told from code without running it."""
 
 from __future__ import annotations
 
 import builtins
-import io
 import re
 import tokenize
 from ast import literal_eval
 from bisect import bisect_right
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from tokenize import TokenInfo
 
 from warmline.base.caller import OWN_TOOLS
+from warmline.runs.code.rewriting import OWN_GATHER, rewrite
+from warmline.runs.code.tokens import read_tokens
 
 CALL = "call"
 """The function that calls a tool by its name."""
@@ -24,9 +21,6 @@ CALL = "call"
 _SERVER_AND_TOOL = re.compile(r"[^\W_]\w*?__\w+")
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 _STARTS_STATEMENT = (tokenize.NEWLINE, tokenize.INDENT, tokenize.DEDENT)
-_GATHER = "asyncio.gather"
-_OWN_GATHER = "asyncio_gather"
-"""As long as the name that it stands in for, so that no position moves."""
 _IMPORTS = "import asyncio, json\n"
 _DEFINE_GATHER = f"""
 async def _outcome_of(awaitable):
@@ -35,7 +29,7 @@ async def _outcome_of(awaitable):
     except Exception as error:
         return error
 
-def {_OWN_GATHER}(*awaitables, return_exceptions=False):
+def {OWN_GATHER}(*awaitables, return_exceptions=False):
     if return_exceptions:
         awaitables = [_outcome_of(each) for each in awaitables]
     return asyncio.gather(*awaitables)
@@ -56,23 +50,23 @@ class Source:
     """Code as the sandbox is given it."""
 
     def __init__(self, text: str) -> None:
-        self.text = text
+        self.text = rewrite(text)
         self.prelude = ""
         """To run first. It supplies what models often take for granted, and the sandbox lacks."""
         if "asyncio" in text or "json" in text:
             self.prelude = _IMPORTS
         if "return_exceptions" in text:
-            self.text = _with_own_gather(text)
             self.prelude = _IMPORTS + _DEFINE_GATHER
-        self._bytes = text.encode()
+        self._as_written = _LINE_END.split(text.encode())
+        self._bytes = self.text.encode()
         self._line_starts = [0, *(end.end() for end in _LINE_END.finditer(self._bytes))]
 
     def line_at(self, offset: int) -> int:
         return bisect_right(self._line_starts, offset)
 
     def line(self, number: int) -> str:
-        start = self._line_starts[min(number, len(self._line_starts)) - 1]
-        return _LINE_END.split(self._bytes[start : start + 200])[0].decode(errors="ignore").strip()
+        line = self._as_written[min(number, len(self._as_written)) - 1]
+        return line[:200].decode(errors="ignore").strip()
 
     def is_awaited(self, offset: int) -> bool:
         """Whether `await` stands just before that byte."""
@@ -86,9 +80,7 @@ def is_tool_name(name: str) -> bool:
 
 def named_calls(text: str) -> list[NamedCall]:
     """The calls that must be awaited. A name is a tool's only if the code gives it no meaning of its own."""
-    tokens = [token for token in _tokens(text) if token.type not in (tokenize.COMMENT, tokenize.NL)]
-    edge = TokenInfo(tokenize.NEWLINE, "", (0, 0), (0, 0), "")
-    tokens = [edge, *tokens, edge, edge, edge]
+    tokens = read_tokens(text)
     coroutines = set()
     other_names = set()
     uses = []
@@ -132,21 +124,32 @@ def _literal_argument(first: TokenInfo, after: TokenInfo) -> str | None:
     return None
 
 
-def _with_own_gather(text: str) -> str:
-    lines = _reader(text).readlines()
-    for token in _tokens(text):
-        row, column = token.start
-        if token.string == "asyncio" and lines[row - 1].startswith(_GATHER, column):
-            line = lines[row - 1]
-            lines[row - 1] = line[:column] + _OWN_GATHER + line[column + len(_GATHER) :]
-    return "".join(lines)
+def required_imports(text: str) -> dict[str, int]:
+    """Each import statement, with its first line. Those that the code is ready to do without are left out."""
+    if "import" not in text:
+        return {}
+    tokens = read_tokens(text)
+    imports: dict[str, int] = {}
+    optional_blocks = [False]
+    is_optional = False
+    for index, token in enumerate(tokens):
+        before = tokens[index - 1]
+        if token.type == tokenize.INDENT:
+            optional_blocks.append(is_optional)
+        elif token.type == tokenize.DEDENT:
+            optional_blocks.pop()
+        elif before.type in _STARTS_STATEMENT:
+            is_optional = optional_blocks[-1]
+        if token.string in ("try", "except", "TYPE_CHECKING"):
+            is_optional = True
+        starts_statement = before.type in _STARTS_STATEMENT or before.string in (";", ":")
+        if token.string in ("import", "from") and starts_statement and not is_optional:
+            imports.setdefault(_statement_at(tokens, index), token.start[0])
+    return imports
 
 
-def _tokens(text: str) -> Iterator[TokenInfo]:
-    """As far as this interpreter can read it. The sandbox is the judge of syntax."""
-    with suppress(tokenize.TokenError, SyntaxError):
-        yield from tokenize.generate_tokens(_reader(text).readline)
-
-
-def _reader(text: str) -> io.StringIO:
-    return io.StringIO(text, newline="")
+def _statement_at(tokens: list[TokenInfo], start: int) -> str:
+    end = start
+    while tokens[end].type != tokenize.NEWLINE and tokens[end].string != ";":
+        end += 1
+    return " ".join(token.string for token in tokens[start:end])

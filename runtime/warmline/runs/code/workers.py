@@ -9,7 +9,7 @@ import asyncio
 import importlib
 import sys
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from subprocess import DEVNULL, PIPE, Popen
 from typing import TYPE_CHECKING
@@ -88,6 +88,22 @@ class Workers:
                 continue
             return None
         return 1, "The sandbox crashed each time that it read this code."
+
+    async def failed_imports(self, namespace: str, statements: Iterable[str]) -> dict[str, str]:
+        """The import statements that the sandbox cannot run, and why. A crash ends the search."""
+        await self.start()
+        from pydantic_monty import MontyCrashedError, MontyRuntimeError, MontySyntaxError
+
+        failed = {}
+        with suppress(MontyCrashedError):
+            async with self.checkout(namespace) as session:
+                for statement in statements:
+                    try:
+                        await session.feed_run(statement)
+                    except (MontySyntaxError, MontyRuntimeError) as error:
+                        if isinstance(error.exception(), ImportError):
+                            failed[statement] = error.display("type-msg")
+        return failed
 
     async def close(self) -> None:
         """End the workers. A request that is still draining may start new ones, for a later `close`."""
