@@ -5,7 +5,7 @@ import json
 from uuid import uuid4
 
 import pytest
-from agents import Agent, Model, ModelResponse, RunConfig, Runner, Session, Usage, function_tool
+from agents import Agent, Model, ModelResponse, RunConfig, Runner, RunState, Session, Usage, function_tool
 from agents.testing import assistant_message
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
@@ -259,3 +259,80 @@ def test_agent_inside_another_has_a_session_of_its_own_and_no_thread_has_none(cl
     outer.invoke({"messages": ["A-1"]}, THREAD)
     assert questions(inputs[-1]) == ["A-9"]
     assert questions(client.session("t").history().messages) == ["A-1"]
+
+
+STORE = "store_agent_observation"
+FACT = {"text": "Her door code is 4711."}
+
+
+class CallingChatModel(ChatModel):
+    call: dict
+
+    def _generate(self, messages, stop=None, run_manager=None, **options):
+        reply = AIMessage("Noted.")
+        if messages[-1].type == "human":
+            reply = AIMessage("", tool_calls=[self.call | {"id": uuid4().hex}])
+        return ChatResult(generations=[ChatGeneration(message=reply)])
+
+
+class CallingResponsesModel(ResponsesModel):
+    def __init__(self, name, args):
+        self.call = {"type": "function_call", "name": name, "arguments": json.dumps(args)}
+
+    async def get_response(self, system_instructions, input, *_, **options):
+        output = assistant_message("Noted.")
+        if input[-1].get("role") == "user":
+            output = ResponseFunctionToolCall(**self.call, call_id=uuid4().hex)
+        return ModelResponse(output=[output], usage=Usage(), response_id=None)
+
+
+def owners_of_facts(client):
+    return sorted(str(item.get("owner")) for item in client.request("memory.list", {})["items"])
+
+
+@pytest.mark.parametrize("nested", [False, True])
+async def test_what_a_langchain_agent_stores_belongs_to_the_threads_owner(client, nested):
+    model = CallingChatModel(inputs=[], call={"name": STORE, "args": FACT})
+    tools = warmline.langchain_tools(client, STORE)
+    if nested:
+        inner = create_agent(model, tools)
+
+        @tool
+        def delegate() -> str:
+            """Ask another agent."""
+            return inner.invoke({"messages": ["Note it."]})["messages"][-1].text
+
+        model = CallingChatModel(inputs=[], call={"name": "delegate", "args": {}})
+        tools = [delegate]
+    agent = create_agent(model, tools, middleware=[warmline.langchain_middleware(client)])
+    question = {"messages": ["Note it."]}
+    agent.invoke(question, {"configurable": {"thread_id": "a", "warmline_owner": "ada"}})
+    await agent.ainvoke(question, {"configurable": {"thread_id": "b", "warmline_owner": 42}})
+    agent.invoke(question)
+    with pytest.raises(warmline.InvalidRequest, match="thread_id"):
+        agent.invoke(question, {"configurable": {"warmline_owner": "ada"}})
+    assert owners_of_facts(client) == ["42", "None", "ada"]
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+@pytest.mark.parametrize("nested", [False, True])
+async def test_what_an_sdk_agent_stores_belongs_to_the_sessions_owner(client, nested, resumed):
+    tools = warmline.openai_agents_tools(client, STORE)
+    tools[0].needs_approval = resumed
+    agent = Agent(name="inner", model=CallingResponsesModel(STORE, FACT), tools=tools)
+    if nested:
+        model = CallingResponsesModel("delegate", {"input": "Note it."})
+        agent = Agent(name="outer", model=model, tools=[agent.as_tool("delegate", "Ask another agent.")])
+
+    async def run(session):
+        result = await run_agent(agent, "Note it.", session)
+        if resumed:
+            state = await RunState.from_string(agent, result.to_state().to_string())
+            state.approve(*state.get_interruptions())
+            await run_agent(agent, state, session)
+
+    sessions = [warmline.openai_agents_session(client, name, owner=name) for name in ("ada", "bob")]
+    await asyncio.gather(run(sessions[0]), run(None))
+    await run(sessions[1])
+    await run(None)
+    assert owners_of_facts(client) == ["None", "None", "ada", "bob"]

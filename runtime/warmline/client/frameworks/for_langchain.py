@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.tools import BaseTool, ToolException
@@ -10,6 +11,9 @@ from pydantic import PrivateAttr
 from warmline.base.values import Object
 from warmline.client.frameworks.langgraph_task import GraphTask
 from warmline.client.frameworks.toolset import ReplyImage, ToolReply, Toolset
+
+thread_session: ContextVar[str | None] = ContextVar("thread_session", default=None)
+"""Set by the middleware around each tool, so that it holds for the agents that a tool runs too."""
 
 
 class LangChainTool(BaseTool):
@@ -30,7 +34,8 @@ class LangChainTool(BaseTool):
             key = task.next_key(call_id, self.name, args)
             if self.name not in self._toolset.reads:
                 task.wait_until_saved()
-        return _content(self._toolset.call(self.name, args, key))
+        toolset = self._toolset.in_session(thread_session.get())
+        return _content(toolset.call(self.name, args, key))
 
     async def _arun(self, call_id: str, /, **args: Any) -> str | list[Object]:
         key = None
@@ -38,7 +43,8 @@ class LangChainTool(BaseTool):
             key = task.next_key(call_id, self.name, args)
             if self.name not in self._toolset.reads:
                 await task.await_saved()
-        return _content(await self._toolset.acall(self.name, args, key))
+        toolset = self._toolset.in_session(thread_session.get())
+        return _content(await toolset.acall(self.name, args, key))
 
 
 def adapt(toolset: Toolset, schema: Object) -> BaseTool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from typing import Any
 
 from agents import AgentBase, FunctionTool, RunContextWrapper, Tool, ToolOutputImage, ToolOutputText
@@ -11,9 +10,8 @@ from agents.tool_context import ToolContext
 
 from warmline.base.errors import InvalidArgs
 from warmline.base.values import Object
+from warmline.client.frameworks.openai_agents_run import ensure_run_id, note_session, run_id, session_of
 from warmline.client.frameworks.toolset import ReplyImage, ToolReply, Toolset, derive_key
-
-_RUN = "warmline-run:"
 
 
 class OpenAIAgentsTool(FunctionTool):
@@ -30,7 +28,9 @@ class OpenAIAgentsTool(FunctionTool):
             return
 
         def is_enabled(context: RunContextWrapper[Any], agent: AgentBase[Any]) -> Any:
-            _ensure_run_id(context)
+            ensure_run_id(context)
+            if session := session_of(context):
+                note_session(context, session)  # So that a state saved from a nested run has it.
             return value(context, agent) if callable(value) else value
 
         super().__setattr__(name, is_enabled)
@@ -42,7 +42,8 @@ def adapt(toolset: Toolset, schema: Object) -> Tool:
     ) -> str | list[ToolOutputText | ToolOutputImage]:
         try:
             args = _parse(arguments)
-            reply = await toolset.acall(schema["name"], args, _key(context, schema["name"], args))
+            key = _key(context, schema["name"], args)
+            reply = await toolset.in_session(session_of(context)).acall(schema["name"], args, key)
         except InvalidArgs as error:
             reply = ToolReply.of_error(error)
         text = reply.text
@@ -60,26 +61,9 @@ def adapt(toolset: Toolset, schema: Object) -> Tool:
     )
 
 
-def _ensure_run_id(context: RunContextWrapper[Any]) -> None:
-    """The id is an entry among the run's approvals, which a `RunState` keeps and no model sees.
-
-    The entry is empty and names no tool, so it approves nothing.
-    """
-    # An SDK without approvals has no `RunState` either.
-    if hasattr(context, "_approvals") and _run_id(context) is None:
-        context._get_or_create_approval_entry(_RUN + os.urandom(16).hex())
-
-
-def _run_id(context: object) -> str | None:
-    for name in getattr(context, "_approvals", ()):
-        if isinstance(name, str) and name.startswith(_RUN):
-            return name
-    return None
-
-
 def _key(context: ToolContext[Any], tool: str, args: Object) -> str | None:
     """None for a call that the program makes itself, outside any run."""
-    run = _run_id(context)
+    run = run_id(context)
     if run is None:
         return None
     return derive_key("openai-agents", run, context.tool_call_id, tool, args)

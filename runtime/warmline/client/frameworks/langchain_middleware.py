@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
@@ -11,10 +12,11 @@ from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.runnables import ensure_config
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from warmline.base.errors import NotFound
+from warmline.base.errors import InvalidRequest, NotFound
 from warmline.base.values import Json, Object
 from warmline.client.asynchronous import AsyncClient
 from warmline.client.blocking import Client
+from warmline.client.frameworks.for_langchain import thread_session
 from warmline.client.frameworks.langchain_messages import ModelInput, from_view, note_prefix, to_stored
 from warmline.client.frameworks.steps import Steps, await_steps, run_steps
 
@@ -57,6 +59,14 @@ class WarmlineMiddleware(AgentMiddleware[Any, Any, Any]):
         await await_steps(self._client, _append_reply(session, response.result, shown, length))
         return response
 
+    def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
+        with self._tools_in_session():
+            return handler(request)
+
+    async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
+        with self._tools_in_session():
+            return await handler(request)
+
     def after_agent(self, state: Any, runtime: Any) -> None:
         """A run can end on a tool's result, or on a reply that other middleware has edited."""
         if session := self._session(None):
@@ -66,10 +76,24 @@ class WarmlineMiddleware(AgentMiddleware[Any, Any, Any]):
         if session := self._session(None):
             await await_steps(self._client, _store_thread(session, state["messages"]))
 
+    @contextmanager
+    def _tools_in_session(self) -> Iterator[None]:
+        session = self._session(None)
+        token = thread_session.set(session.name if session else thread_session.get())
+        try:
+            yield
+        finally:
+            thread_session.reset(token)
+
     def _session(self, request: ModelRequest[Any] | None) -> Any:
         """None if the run has no thread."""
         config = ensure_config().get("configurable", {})
+        owner = config.get("warmline_owner")
+        if owner is not None:
+            owner = str(owner)
         if config.get("thread_id") is None:
+            if owner is not None:
+                raise InvalidRequest("A `warmline_owner` owns a thread. Give the run a `thread_id` too.")
             return None
         name = str(config["thread_id"])
         # An agent inside another graph shares its thread, but not its messages.
@@ -78,7 +102,7 @@ class WarmlineMiddleware(AgentMiddleware[Any, Any, Any]):
         window = self._window
         if window is None and request is not None:
             window = (getattr(request.model, "profile", None) or {}).get("max_input_tokens")
-        return self._client.session(name, window=window, owner=config.get("warmline_owner"))
+        return self._client.session(name, window=window, owner=owner)
 
     def _assemble(self, session: Any, request: ModelRequest[Any]) -> Steps[tuple[ModelInput, int]]:
         """What to show the model, and the length of the history that it was made from."""

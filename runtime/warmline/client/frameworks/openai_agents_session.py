@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from agents import SessionSettings, TResponseInputItem
+from agents import RunContextWrapper, SessionSettings, TResponseInputItem
 
 from warmline.base.errors import Conflict, NotFound
 from warmline.base.formats import NO_RESULT_YET
 from warmline.client.asynchronous import AsyncClient
 from warmline.client.blocking import Client
+from warmline.client.frameworks.openai_agents_run import note_session
 from warmline.client.frameworks.steps import Steps, await_steps
 from warmline.client.methods.sessions import SessionMethods
 
 
 class OpenAIAgentsSession:
-    """It keeps nothing itself, so any number of processes may use the same name."""
+    """It keeps nothing itself, so any number of processes may use the same name.
+
+    The SDK passes a run's context as `wrapper` only if all four methods take it.
+    """
 
     session_settings: SessionSettings | None = None
 
@@ -25,22 +29,30 @@ class OpenAIAgentsSession:
         self._session: Any = session
         self._reserve = reserve
 
-    async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
+    async def get_items(
+        self, limit: int | None = None, *, wrapper: RunContextWrapper[Any] | None = None
+    ) -> list[TResponseInputItem]:
         """The assembled view. With a `limit`, the latest originals: the SDK checks its writes by those."""
+        if wrapper is not None:
+            note_session(wrapper, self.session_id)
         if limit is None:
             return await await_steps(self._client, self._view())
         return await await_steps(self._client, self._latest(limit))
 
-    async def add_items(self, items: list[TResponseInputItem]) -> None:
+    async def add_items(
+        self, items: list[TResponseInputItem], *, wrapper: RunContextWrapper[Any] | None = None
+    ) -> None:
         """All or none, and durable on return."""
+        if wrapper is not None:
+            note_session(wrapper, self.session_id)
         if items:
             await await_steps(self._client, self._append(items))
 
-    async def pop_item(self) -> TResponseInputItem | None:
+    async def pop_item(self, *, wrapper: RunContextWrapper[Any] | None = None) -> TResponseInputItem | None:
         """Erase the latest item and return it. Of two callers, each gets another."""
         return await await_steps(self._client, self._pop())
 
-    async def clear_session(self) -> None:
+    async def clear_session(self, *, wrapper: RunContextWrapper[Any] | None = None) -> None:
         """Erase the session, its state too."""
         await await_steps(self._client, self._delete())
 

@@ -86,6 +86,12 @@ class Toolset:
     def with_effects(self, tools: list[Tool]) -> Toolset:
         return replace(self, reads=frozenset(tool.name for tool in tools if tool.effect in ("pure", "read")))
 
+    def in_session(self, session: str | None) -> Toolset:
+        """For a call in the agent's session, and so for its owner. A session given to the adapter wins."""
+        if session is None or self.session is not None:
+            return self
+        return replace(self, session=session)
+
     def choose(self, tools: list[Tool]) -> tuple[str, ...] | None:
         """The globs to offer, with the reader of handles if a result may carry one. Raises `UnknownTool`."""
         if self.globs is None:
