@@ -224,3 +224,17 @@ def test_metadata_cannot_name_a_weaker_address(server, named):
 def test_bad_settings_name_the_fix(written, said, tmp_path):
     with pytest.raises(InvalidRequest, match=said):
         parse_server("s", {"url": "https://a.example"} | written, tmp_path)
+
+
+@pytest.mark.parametrize("settings", [{"isolate": "workspace"}, {"idle": "10m"}])
+def test_login_connects_a_server_that_starts_on_demand(service, daemon, tmp_path, settings):
+    running = daemon({"servers": {"s": service.config | settings | {"tools": {"look": {"ttl": "1h"}}}}})
+    running.start()
+    wl = running.connect(workspace=str(tmp_path))
+    assert "warmline login s" in wl.refused("tools.call", tool="s__look").message
+    logged_in = service.log_in(wl)
+    assert (logged_in["state"], logged_in.get("error")) == ("ready", None)
+    assert "s__look" in [tool["name"] for tool in wl.ask("tools.list")["tools"]]
+    assert "seen" in str(wl.value("s__look"))
+    wl.ask("servers.logout", name="s")
+    assert "warmline login s" in wl.refused("tools.call", tool="s__look").message

@@ -74,12 +74,12 @@ class LoginHandlers:
         return sources[name]
 
     async def _connect(self, name: str) -> None:
-        if self._source(name).workspaces:
-            return  # Each project connects when it calls.
         # An attempt that began before the login may fail once more. The status tells of any later failure.
         for _ in range(2):
             with suppress(WarmlineError):
-                (await self._source(name).pool.acquire(None, inf)).release()
+                # With `isolate: workspace` there is none until a project has asked for the server.
+                for pool in self._source(name).pools[:1]:
+                    (await pool.acquire(None, inf)).release()
                 return
 
     @contextmanager

@@ -137,7 +137,8 @@ class Registry:
         if source and source.status()["connections"]:
             self._replace(name, source.server)
         elif source:
-            source.pool.wake()
+            for pool in source.pools:
+                pool.wake()
 
     def status(self, name: str) -> Object:
         source = self.sources[name]

@@ -171,6 +171,13 @@ class UpstreamServer:
             status[f"{self.server.isolate}s"] = len(isolated)
         return status
 
+    @property
+    def pools(self) -> list[Pool]:
+        """Those that may connect: the shared one, and those of sessions or workspaces."""
+        if self.workspaces:
+            return self.workspaces.pools
+        return [self.pool, *self._isolation.pools]
+
     async def acquire(self, request: BackendRequest) -> Connection:
         pool = self._pool_for(request.caller) if self.workspaces else self.pool
         if request.session is None:

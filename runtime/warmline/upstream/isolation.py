@@ -45,6 +45,10 @@ class Isolation:
     def statuses(self) -> list[Object]:
         return [pool.status() for pool in self._pools.values()]
 
+    @property
+    def pools(self) -> list[Pool]:
+        return list(self._pools.values())
+
     def adjust(self, server: Server) -> None:
         self._server = server
         for scope, pool in self._pools.items():
