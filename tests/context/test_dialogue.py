@@ -145,6 +145,29 @@ def test_a_brief_quotes_a_request_only_with_its_retraction(said):
     assert quoted
 
 
+@pytest.mark.parametrize("match", ["request", "promise"])
+def test_a_brief_quotes_with_a_retraction_that_came_some_look_ups_later(said, match):
+    history = History(said.task)
+    history.say("assistant", said.done)
+    history.say("user", said.request)
+    history.say("assistant", said.promise)
+    for n in range(12):
+        if n == 3:
+            history.say("user", said.retraction)
+            history.say("assistant", "OK.")
+        history.say("user", f"BX-{7000 + n}?")
+        history.step(n)
+        history.say("assistant", f"BX-{7000 + n}: 12.50")
+    wanted = getattr(said, match)
+    scores = [float(message.text == wanted) for message in brief.quotable(history.all)]
+    for budget in (400, 800, 1600):
+        made = brief.build({"task": "ORD-77123", "state": {}}, {}, history.all, scores, budget)
+        quotes = [quote["text"] for quote in made["quotes"]]
+        assert (wanted in quotes) == (said.retraction in quotes)
+        if match == "request" or budget == 1600:
+            assert wanted in quotes
+
+
 def test_a_milestone_of_store_format_1_keeps_its_users_words():
     notes = (
         '[[2,"user",[["","Refund ORD-1.",0.5,-1,false,0,0]],""],[4,"user",[["","No.",2.0,-1,false,0,0]],""]]'

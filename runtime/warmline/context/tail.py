@@ -41,7 +41,7 @@ _CLOSING = re.compile(r"</(?=\s*state\s*>)", re.IGNORECASE)
 _MESSAGE_TOKENS = 4
 _LEFT_OUT_SHOWN = 200
 _GONE = "(a memory that has since been changed or erased)"
-_MEMORY_LABELS = ("source", "entity", "key", "session", "speaker")
+_MEMORY_LABELS = ("source", "entity", "key", "session", "index", "speaker")
 # JSON leaves these as they are, but they could close the frame or start a line.
 _MEMORY_ESCAPES = {ord(mark): f"\\u{ord(mark):04x}" for mark in "<\x85\u2028\u2029"}
 

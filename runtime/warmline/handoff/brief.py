@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from warmline.base.errors import CannotFit
 from warmline.base.values import Json, Object, as_text
 from warmline.context import extractive
+from warmline.context.extractive import prose
 from warmline.context.extractive.quoting import Quoter
 from warmline.results.pruning import prune
 from warmline.sessions.message import Message
@@ -14,6 +15,8 @@ from warmline.text.tokens import estimate_value
 
 QUOTED_SHARE = 0.3
 """Of the room for history, what the best matches for the task may take as they were said."""
+SOLE_MENTION_SHARE = 0.9
+"""The same for the best match, if no other message names what the task is about."""
 PREVIEW_SHARE = 0.25
 """Of the room, what the previews of included handles may take."""
 _QUOTES = 8
@@ -52,8 +55,7 @@ def build(
         brief["handles"] = [
             {"handle": handle, "preview": prune(value, each)} for handle, value in included.items()
         ]
-    quote_room = int((budget - estimate_value(brief)) * QUOTED_SHARE)
-    brief["quotes"] = _quotes(quotable(messages), scores, brief["task"], quote_room)
+    brief["quotes"] = _quotes(quotable(messages), scores, brief["task"], budget - estimate_value(brief))
     shown = "\n".join([brief["task"], as_text(brief["state"]), *(quote["text"] for quote in brief["quotes"])])
     told = [message for message in messages if message.role != "system"]
     room = budget - estimate_value(brief)
@@ -91,7 +93,7 @@ def as_prompt(brief: Object) -> str:
 
 
 def _quotes(messages: Sequence[Message], scores: Sequence[float], task: str, room: int) -> list[Object]:
-    """The messages that best match the task and fit `room`, in their order. Weak matches are left out.
+    """The best matches for the task that fit their share of `room`, in order. Weak matches are left out.
 
     Each comes with what it cannot be read without, such as a retraction, or else is not quoted.
     """
@@ -109,7 +111,16 @@ def _quotes(messages: Sequence[Message], scores: Sequence[float], task: str, roo
             {"index": message.index, "role": message.role, "text": text}
             for message, text in quoter.quote(more.values())
         ]
-        if estimate_value(longer) <= room:
+        share = QUOTED_SHARE
+        if at == matches[0] and _is_sole_mention(messages[at], messages, task):
+            share = SOLE_MENTION_SHARE
+        if estimate_value(longer) <= room * share:
             chosen = more
             quotes = longer
     return quotes
+
+
+def _is_sole_mention(message: Message, messages: Sequence[Message], task: str) -> bool:
+    """Whether it alone has one of the task's identifiers."""
+    named = set(prose.codes(task)) & set(prose.codes(message.text))
+    return any(sum(code in each.text for each in messages) == 1 for code in named)
