@@ -81,6 +81,8 @@ class Sender:
         policy = tool.policy
         traits = policy.traits
         params: Object = {"name": tool.own_name, "arguments": call.args}
+        if "execution" in tool.definition and protocol.needs_task(tool.definition):
+            params["task"] = {}
         if traits.writes:
             params["_meta"] = {protocol.KEY: call.upstream_key or new_key()}
         if call.meta:

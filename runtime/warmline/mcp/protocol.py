@@ -1,5 +1,7 @@
 """MCP's revisions and reserved names, and the names that Warmline adds under `_meta`."""
 
+from warmline.base.values import Object
+
 HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 """Revisions that begin with `initialize`, oldest first."""
 STATELESS_VERSION = "2026-07-28"
@@ -52,6 +54,7 @@ LISTS = {
 RESOURCE_UPDATED = "notifications/resources/updated"
 RESOURCES_CHANGED = "notifications/resources/list_changed"
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
+TASK_RESULT = "tasks/result"
 LOG_MESSAGE = "notifications/message"
 LIST_CHANGES = {
     "notifications/tools/list_changed": "toolsListChanged",
@@ -59,3 +62,9 @@ LIST_CHANGES = {
     "notifications/resources/list_changed": "resourcesListChanged",
 }
 """Each notification, and the flag that asks for it in `subscriptions/listen`."""
+
+
+def needs_task(tool: Object) -> bool:
+    """Whether the tool refuses a call that does not ask for a task, in revision 2025-11-25."""
+    execution = tool.get("execution")
+    return isinstance(execution, dict) and execution.get("taskSupport") == "required"

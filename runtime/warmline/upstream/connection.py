@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from itertools import count
+
+from msgspec.structs import replace
 
 from warmline.base.errors import Cancelled, Timeout, TooLarge, Unavailable, WarmlineError
 from warmline.base.values import Json, Object
@@ -111,9 +114,11 @@ class Connection:
     def release(self) -> None:
         self._on_release(self)
 
-    async def send(self, request: BackendRequest) -> Sent:
+    async def send(self, request: BackendRequest, is_part: bool = False) -> Sent:
         """Send the request, and wait until its deadline. A cancellation becomes the result."""
         client = self.client
+        if "task" in request.params and not is_part:
+            return await self._send_as_task(request)
         if request.method in protocol.LISTS or (request.method == _SUBSCRIBE and client.stateless):
             return await self._send_through_client(request)
         params = request.params
@@ -149,6 +154,43 @@ class Connection:
             if token:
                 client.unfollow_progress(token)
         return lacked_input or sent
+
+    async def _send_as_task(self, request: BackendRequest) -> Sent:
+        """Start the task and wait for its result, so that to the caller it is a call like any other."""
+        params = request.params
+        token = 0
+        if request.progress:  # The token lasts as long as the task.
+            token = self.client.follow_progress(request.progress)
+            params = params | {"_meta": params.get("_meta", {}) | {"progressToken": token}}
+        request = replace(request, params=params, progress=None)
+        try:
+            sent = await self.send(request, is_part=True)
+            if isinstance(sent, Unknown) and sent.late:
+                sent.late.cancel()  # A late reply would only say that the task has begun.
+                sent.late = self._track_unanswered()
+            if not isinstance(sent, Answered) or sent.error:
+                return sent
+            match sent.result:
+                case {"task": {"taskId": str(task)}}:
+                    return await self._await_task(request, task)
+            return sent
+        finally:
+            if token:
+                self.client.unfollow_progress(token)
+
+    async def _await_task(self, request: BackendRequest, task: str) -> Sent:
+        asking = replace(request, method=protocol.TASK_RESULT, params={"taskId": task})
+        sent = await self.send(asking)
+        if isinstance(sent, NotSent):  # Only the request for the result was not: the task has begun.
+            late = self._track_unanswered() if request.writes else None
+            return Unknown(sent.error, transient=sent.transient, late=late)
+        # As with any call, a write that is merely late is left to finish.
+        is_late_write = request.writes and isinstance(sent, Unknown) and not isinstance(sent.error, Cancelled)
+        if not (isinstance(sent, Answered) or is_late_write):
+            with suppress(WarmlineError):
+                _, reply = self.client.request("tasks/cancel", {"taskId": task})
+                reply.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return sent
 
     def _serve_input(self, method: str, params: Object, request_id: Id) -> Json:
         remote = self._carrier.remote

@@ -43,10 +43,11 @@ def from_result(request: BackendRequest, result: Json) -> Sent:
 
 
 def from_error(request: BackendRequest, error: RemoteError) -> Sent:
-    if request.method != "tools/call":
+    if request.method not in ("tools/call", protocol.TASK_RESULT):
         return Answered({}, error)
     text = error.message[:_QUOTED]
-    if request.writes and _leaves_doubt(error):
+    # A task that the server has forgotten or cancelled may have done its work.
+    if request.writes and (request.method == protocol.TASK_RESULT or _leaves_doubt(error)):
         return _doubted(text)
     failure = ToolError(f"{request.label} failed: {text}", code=error.error.get("code"))
     match error.error:
