@@ -49,7 +49,7 @@ def check_server(server: Server, written: Object) -> Iterator[Problem]:
     yield from _check_transport(server)
     yield from _check_proxy(server)
     yield from _check_isolation(server, written)
-    yield from _check_headers(server)
+    yield from check_headers(server)
     yield from _check_openapi(server)
     yield from _check_oauth(server)
     yield from _check_program(server)
@@ -181,7 +181,7 @@ def _check_isolation(server: Server, written: Object) -> Iterator[Problem]:
         yield ("max_sessions",), "This goes with `isolate`. Add that, or remove this."
 
 
-def _check_headers(server: Server) -> Iterator[Problem]:
+def check_headers(server: Server) -> Iterator[Problem]:
     for name, value in server.headers.items():
         if not _HEADER_NAME.fullmatch(name):
             yield ("headers", name), "This is not a header's name. Use letters, digits and '-'."
@@ -206,10 +206,13 @@ def _check_oauth(server: Server) -> Iterator[Problem]:
         yield ("oauth", "client_secret"), "This goes with a client_id. Add that."
     if oauth.grant == "client_credentials" and not oauth.client_secret:
         yield ("oauth", "grant"), "This needs a client_id and a client_secret. Add them."
-    if oauth.redirect_uri is not None:
-        match = _REDIRECT_URI.fullmatch(oauth.redirect_uri)
-        if not match or int(match["port"]) > 65535:
-            yield ("oauth", "redirect_uri"), "Write a loopback address like http://127.0.0.1:7421/callback."
+    if oauth.redirect_uri is not None and not is_redirect_uri(oauth.redirect_uri):
+        yield ("oauth", "redirect_uri"), "Write a loopback address like http://127.0.0.1:7421/callback."
+
+
+def is_redirect_uri(text: str) -> bool:
+    match = _REDIRECT_URI.fullmatch(text)
+    return match is not None and int(match["port"]) <= 65535
 
 
 def _check_program(server: Server) -> Iterator[Problem]:

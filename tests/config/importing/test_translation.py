@@ -2,6 +2,7 @@ import subprocess
 
 import pytest
 
+from warmline.config.settings import OAuth
 from warmline.config.workspaces import in_workspace
 
 SECRET = "sk-0123456789"
@@ -124,7 +125,40 @@ def test_remote_server_keeps_its_transport_and_headers_and_says_what_it_lost(pro
         {"type": "sse", "url": "https://a.example", "headers": {"A": "b"}, "oauth": {"a": 1}}
     )
     assert (project.servers["s"].transport, project.servers["s"].headers) == ("sse", {"A": "b"})
-    assert outcome.notes == ["Not carried over: oauth."]
+    assert outcome.notes == ["Not carried over: oauth.a."]
+
+
+@pytest.mark.parametrize(
+    ("file", "entry", "oauth"),
+    [
+        (
+            ".mcp.json",
+            {"oauth": {"clientId": 1234, "callbackPort": 8080, "scopes": "read  write"}},
+            OAuth(client_id="1234", scopes=("read", "write"), redirect_uri="http://localhost:8080/callback"),
+        ),
+        (
+            ".gemini/settings.json",
+            {"oauth": {"enabled": True, "clientId": "app", "scopes": ["read"]}},
+            OAuth(client_id="app", scopes=("read",), redirect_uri="http://localhost:7777/oauth/callback"),
+        ),
+        (
+            ".cursor/mcp.json",
+            {"auth": {"CLIENT_ID": "app", "CLIENT_SECRET": "hunter2 $ecret"}},
+            OAuth(client_id="app", client_secret="hunter2 $ecret", grant="authorization_code"),
+        ),
+        (".mcp.json", {"scopes": ["read"]}, OAuth(scopes=("read",))),
+        (".mcp.json", {"oauth": {"client_id": "a", "redirectUri": "cursor://x"}}, OAuth(client_id="a")),
+        (".mcp.json", {"oauth": {"enabled": False, "clientId": "app"}}, None),
+        (".mcp.json", {"oauth": {"clientId": "app"}, "headers": {"Authorization": "${KEY}"}}, None),
+        (".mcp.json", {"oauth": True}, None),
+    ],
+)
+def test_remote_server_keeps_its_oauth_client_with_the_secret_out_of_the_config(project, file, entry, oauth):
+    entry = entry | {"url": "https://a.example"}
+    assert project.one(entry, file).status == "added"
+    assert project.servers["s"].oauth == oauth
+    assert "hunter2" not in project.config.read_text()
+    assert project.one(entry, file).status == "present"
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,8 @@ def literal_secrets(server: Object) -> dict[str, list[str]]:
     }
     for key in ("env", "headers"):
         parts |= {f"{key}.{name}": {name: with_defaults(text)} for name, text in server.get(key, {}).items()}
+    if secret := server.get("oauth", {}).get("client_secret"):
+        parts["oauth.client_secret"] = {"client_secret": with_defaults(secret)}
     found = {
         key: [each for each in find_secrets(part, {}) if not is_placeholder(each)]
         for key, part in parts.items()

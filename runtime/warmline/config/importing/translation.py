@@ -20,9 +20,22 @@ from warmline.config.importing.restrictions import TOOL_KEYS
 from warmline.config.importing.variables import WORKSPACE, Variables, escape, names_workspace, with_defaults
 from warmline.config.load import parse_server
 from warmline.config.protected import is_script
+from warmline.config.servers import is_redirect_uri, may_use_oauth
+from warmline.config.settings import Server
 
 _URL_KEYS = ("httpUrl", "url", "serverUrl")
 _REMOTE_KEYS = ("headers", "http_headers", "env_http_headers", "bearer_token", "bearer_token_env_var")
+_OAUTH_SECTIONS = ("oauth", "auth")
+# The config's key for each of the clients', in lower case and without underscores.
+_OAUTH_KEYS = {
+    "clientid": "client_id",
+    "clientsecret": "client_secret",
+    "scope": "scopes",
+    "scopes": "scopes",
+    "redirecturi": "redirect_uri",
+    "callbackport": "port",
+}
+_GEMINI_REDIRECT = "http://localhost:7777/oauth/callback"
 _PROGRAM_KEYS = ("command", "args", "env", "env_vars", "envFile", "cwd")
 # For each client, its keys for a timeout, and the seconds in their unit.
 _START_TIMEOUTS = {"codex": {"startup_timeout_sec": 1, "startup_timeout_ms": 0.001}}
@@ -74,6 +87,9 @@ class _Translator:
         if entry.workspace is None and client.kind != "desktop":
             self._start = WORKSPACE
         self._missing_env_file: Path | None = None
+        self._oauth_keys_read: list[str] = []
+        self._oauth_notes: list[str] = []
+        self._oauth_lost: list[str] = []
         self.variables = Variables(client)
 
     def server(self) -> Object:
@@ -109,11 +125,61 @@ class _Translator:
             return self._program()
         if not self._url_key:
             raise Untranslatable("Nothing says how to reach it. Give it a command or a url.")
-        return {
+        server: Object = {
             "url": self._value(self._url_key, key="url").strip(),
             "transport": _TYPES.get(kind),
             "headers": self._headers(),
         }
+        # The config's own credentials take the place of a login.
+        if may_use_oauth(Server(url=with_defaults(server["url"]), headers=server["headers"])):
+            server["oauth"] = self._oauth()
+        return server
+
+    def _oauth(self) -> Object:
+        found = self._oauth_settings()
+        if port := found.pop("port", None):
+            found.setdefault("redirect_uri", f"http://localhost:{port}/callback")
+        if "client_id" in found and self._kind == "gemini":
+            found.setdefault("redirect_uri", _GEMINI_REDIRECT)
+        if "redirect_uri" in found and not is_redirect_uri(with_defaults(found["redirect_uri"])):
+            del found["redirect_uri"]
+            self._oauth_notes.append("Its redirect address is not one that Warmline can listen at.")
+        if "client_id" in found and "redirect_uri" not in found:
+            self._oauth_notes.append("Allow its client to redirect to http://127.0.0.1:7421/callback.")
+        if "client_secret" in found:
+            found["grant"] = "authorization_code"  # The client acted as a person, and not as itself.
+        if found:
+            self._oauth_notes.append("The client's login stays with the client. Run `warmline login` for it.")
+        return found
+
+    def _oauth_settings(self) -> Object:
+        found: Object = {}
+        if "scopes" in self._given:  # Codex has them beside the url.
+            self._oauth_keys_read.append("scopes")
+            found["scopes"] = self._scopes("scopes")
+        for section in _OAUTH_SECTIONS:
+            settings = self._given.get(section)
+            if not isinstance(settings, dict) or settings.get("enabled") is False:
+                continue
+            self._oauth_keys_read.append(section)
+            for key, value in settings.items():
+                if key == "enabled" or value in (None, "", []):
+                    continue
+                ours = _OAUTH_KEYS.get(key.replace("_", "").lower())
+                if ours == "scopes":
+                    found[ours] = self._scopes(section, key)
+                elif ours:
+                    found[ours] = self._value(section, key)
+                else:
+                    self._oauth_lost.append(f"{section}.{key}")
+        return {key: value for key, value in found.items() if value}
+
+    def _scopes(self, *path: str) -> list[str]:
+        """From a list, or from one text with spaces between them."""
+        written = self._at(*path)
+        if isinstance(written, list):
+            return [self._value(*path, index) for index in range(len(written))]
+        return re.findall(r"(?:\$\{[^}]*\}|\S)+", self._value(*path))
 
     def notes(self, server: Object) -> Iterator[str]:
         carried = [
@@ -122,12 +188,14 @@ class _Translator:
             *_CALL_TIMEOUTS.get(self._kind, ()),
         ]
         if self._url_key:
-            carried += [self._url_key, *_REMOTE_KEYS]
+            carried += [self._url_key, *_REMOTE_KEYS, *self._oauth_keys_read]
         else:
             carried += _PROGRAM_KEYS
         lost = [key for key, value in self._given.items() if key not in carried and value not in ([], {})]
+        lost += self._oauth_lost
         if lost:
             yield f"Not carried over: {', '.join(lost)}."
+        yield from self._oauth_notes
         if "isolate" in server:
             yield "It follows the client's project, so it has `isolate: workspace`."
         if self._missing_env_file:
@@ -251,10 +319,14 @@ class _Translator:
     def _value(self, *path: str | int, key: str = "", keep: list[str] | None = None) -> str:
         return self.variables.translate(self._text(*path), key or str(path[0]), keep or ())
 
-    def _text(self, *path: str | int) -> str:
+    def _at(self, *path: str | int) -> Json:
         value: Json = self._given
         for step in path:
             value = value[step]
+        return value
+
+    def _text(self, *path: str | int) -> str:
+        value = self._at(*path)
         if isinstance(value, str):
             return value
         if not isinstance(value, (int, float)):
