@@ -32,6 +32,11 @@ def running(tmp_path_factory):
         "w": per_project("${workspaceFolder}/x", "${workspaceFolderBasename}", "$${workspaceFolder}"),
         "held": per_project(tools={"note": {"ask": True}}),
         "secret": per_project(env_file="${workspaceFolder}/secrets", watch="${workspaceFolder}"),
+        "tokens": per_project(
+            "--token=${OWN}",
+            env_file="${workspaceFolder}/tokens",
+            env={"A": "<${OWN}>", "B": "${MAYBE:-é}", "C": "$${OWN} ${workspaceFolderBasename}"},
+        ),
         "plain": where(),
     }
     http = {"listen": "127.0.0.1:0", "tokens": [{"token": "admin-token", "admin": True}]}
@@ -140,6 +145,18 @@ def test_projects_env_file_is_its_own_protected_watched_and_read_again(running, 
     until(lambda: not a.call("secret__memoized")["cached"], "the watch to drop the result")
     assert a.ask("reload")["changed"] == ["secret"]
     assert a.value("secret__env")["TOKEN"] == "second-token"
+
+
+def test_projects_env_file_gives_the_servers_variables(projects, lines):
+    a, b = lines
+    (projects[0] / "tokens").write_text("OWN=of-a\nMAYBE=set")
+    (projects[1] / "tokens").write_text("")
+    assert [a.value("tokens__env")[name] for name in "ABC"] == ["<of-a>", "set", "${OWN} a"]
+    assert "--token=of-a" in str(a.value("tokens__where"))
+    assert "does not set OWN" in b.refused("tools.call", tool="tokens__env").message
+    (projects[1] / "tokens").write_text("OWN=of-b")
+    b.ask("reload")
+    assert [b.value("tokens__env")[name] for name in "AB"] == ["<of-b>", "é"]
 
 
 def test_gateway_follows_the_clients_roots_for_tools_resources_and_prompts(running, projects):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from warmline.base import workspace
 from warmline.base.errors import InvalidRequest
@@ -12,11 +12,17 @@ from warmline.base.errors import InvalidRequest
 _REFERENCE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)(?::-((?:(?!\$\{)[^}])*))?\})?")
 
 
-def expand(text: str, used: dict[str, str] | None = None, environment: Mapping[str, str] = os.environ) -> str:
+def expand(
+    text: str,
+    used: dict[str, str] | None = None,
+    environment: Mapping[str, str] = os.environ,
+    defer: Callable[[str, str | None], str] | None = None,
+) -> str:
     """Replace `${VAR}`, `${VAR:-default}` and `$${`, noting in `used` what each variable gave.
 
     As in a shell, the default also stands in for an empty variable, and what a variable holds is
-    never expanded again. Raises InvalidRequest, whose message quotes no value.
+    never expanded again. Raises InvalidRequest, whose message quotes no value. With `defer`, a variable
+    becomes what that makes of its name and its value, if it has one.
     """
 
     def replace(match: re.Match[str]) -> str:
@@ -32,12 +38,14 @@ def expand(text: str, used: dict[str, str] | None = None, environment: Mapping[s
             value = default
         if value is None and name in workspace.VARIABLES:
             raise InvalidRequest(f"${{{name}}} is only for a server with `isolate: workspace`. Add that.")
+        if value is not None and used is not None:
+            used[name] = value
+        if defer and name not in workspace.VARIABLES:
+            return defer(name, value)
         if value is None:
             raise InvalidRequest(
                 f"The environment variable {name} is not set. Set it, or write ${{{name}:-default}}."
             )
-        if used is not None:
-            used[name] = value
         return value
 
     return _REFERENCE.sub(replace, text) if "${" in text else text

@@ -14,6 +14,7 @@ from warmline.base.variables import expand
 from warmline.config import env_file
 from warmline.config.binding import Binding
 from warmline.config.secrets import all_secret
+from warmline.config.workspaces import DEFERRED_KEYS, defer, is_unbound
 
 
 class Expansion:
@@ -32,6 +33,8 @@ class Expansion:
         self.variables: dict[str, str] = {}
         """All that the config as a whole may refer to."""
         self._binding = binding
+        self._deferred: set[KeyPath] = set()
+        """The keys whose variables wait for a project's env file."""
 
     def config(self, written: Json, environment: Mapping[str, str]) -> Json:
         self.variables = dict(environment)
@@ -46,8 +49,11 @@ class Expansion:
         path = ("servers", name)
         if written.get("isolate") == "workspace":
             variables = {**variables, **workspace.VARIABLES}
+        files = self._env_files(written, path, variables)
+        if any(map(is_unbound, files)):
+            self._deferred.update((*path, key) for key in DEFERRED_KEYS)
         # A file that is missing stops only its own server, when that is opened.
-        files = [file for file in self._env_files(written, path, variables) if os.path.exists(file)]
+        files = [file for file in files if os.path.exists(file)]
         self.of_server[name] = self._read(files, path)
         return self._members(written, path, {**variables, **self.of_server[name]})
 
@@ -80,7 +86,7 @@ class Expansion:
         if not isinstance(value, str):
             return value
         try:
-            return expand(value, self.used, variables)
+            return expand(value, self.used, variables, defer if path[:3] in self._deferred else None)
         except InvalidRequest as error:
             self._binding.report(path, error.message)
             return value

@@ -20,7 +20,7 @@ from warmline.config.globs import DeadGlob, dead_globs, dead_server_rules
 from warmline.config.secrets import find_secrets
 from warmline.config.settings import Config, PrivateRun, Rule, Server, Settings, Summarizer
 from warmline.config.store_url import parse_store_url
-from warmline.config.workspaces import is_unbound
+from warmline.config.workspaces import is_unbound, with_variables
 
 _MOST_PROBLEMS_SHOWN = 50
 
@@ -106,7 +106,7 @@ def warnings(config: Config) -> list[str]:
     return [
         f"{config.where('servers', name, key)}: {_redact(config.secrets, message)}"
         for name, server in config.settings.servers.items()
-        for key, message in _missing(server)
+        for key, message in _missing(with_variables(server, {}, strict=False))
         if not is_unbound(message)
     ]
 

@@ -12,7 +12,7 @@ from itertools import pairwise
 
 from warmline.base.protected import ProtectedFiles, PythonProgram, publish
 from warmline.config.settings import Config, Server
-from warmline.config.workspaces import in_workspace
+from warmline.config.workspaces import in_workspace, with_variables
 
 _SCRIPT = re.compile(
     r".*\.(py[cwz]?|[cm]?[jt]sx?|(ba|z)?sh|rb|php|pl|lua|go|jar|java|ps1|wasm)", re.IGNORECASE
@@ -55,7 +55,8 @@ def is_script(word: str) -> bool:
 def _as_they_run(servers: Iterable[Server], workspaces: set[str]) -> Iterator[Server]:
     for server in servers:
         if server.isolate == "workspace":
-            yield from (in_workspace(server, folder) for folder in sorted(workspaces))
+            general = with_variables(server, {}, strict=False)
+            yield from (in_workspace(general, folder) for folder in sorted(workspaces))
         else:
             yield server
 

@@ -15,6 +15,7 @@ from yarl import URL
 from warmline.base.errors import Unavailable
 from warmline.base.version import __version__
 from warmline.config.settings import Server
+from warmline.config.workspaces import with_variables
 from warmline.upstream.authorization import Challenge
 from warmline.upstream.web import MAX_REDIRECTS, is_loopback, proxy_for, read_body
 
@@ -85,7 +86,7 @@ class OAuthHttp:
     ) -> HttpReply:
         standing = _HEADERS
         if url.origin() == self.url.origin():
-            standing = _HEADERS | self._server.headers
+            standing = _HEADERS | with_variables(self._server, {}, strict=False).headers
         try:
             async with (
                 aiohttp.ClientSession(headers=standing, timeout=aiohttp.ClientTimeout(TIMEOUT)) as session,

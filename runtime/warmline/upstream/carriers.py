@@ -21,8 +21,10 @@ from warmline.base.errors import BadFile, Unavailable
 from warmline.base.redaction import Secrets
 from warmline.base.values import Json
 from warmline.config import env_file
-from warmline.config.secrets import all_secret
+from warmline.config.secrets import all_secret, find_secrets
+from warmline.config.servers import check_headers
 from warmline.config.settings import Limits, Server
+from warmline.config.workspaces import with_variables
 from warmline.mcp.client import McpClient
 from warmline.rpc.codec import JSON
 from warmline.rpc.wire import StreamWire
@@ -119,7 +121,13 @@ class Carrier:
         except BadFile as error:
             raise Unavailable(f"its env_file cannot be read: {error.message}") from error
         self._shared.secrets.add(all_secret(found))
-        self._server = replace(self._server, env=found | self._server.env)
+        server = self._server
+        if server.isolate == "workspace":
+            server = with_variables(server, found)
+            self._shared.secrets.add(find_secrets(server, {}))
+            for (_, name), problem in check_headers(server):
+                raise Unavailable(f"its env_file in this project spoils the header {name}. {problem}")
+        self._server = replace(server, env=found | server.env)
 
     async def _open_http(self, schema_of: Callable[[str], Json]) -> None:
         # Loading aiohttp takes long enough to hold up other servers' calls.
