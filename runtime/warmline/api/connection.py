@@ -104,7 +104,7 @@ class ConnectionHandlers:
             caller = caller.in_workspace(workspace_at(params.workspace))
         client.caller = caller.within(params.namespace).at_gateway(params.owner)
         client.become_mcp(params.session, params.server, params.follow_roots)
-        return {}
+        return {"takes_stdio": True}
 
     async def _identify_and_greet(
         self, client: ClientConnection, token: str, namespace: str | None

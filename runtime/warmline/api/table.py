@@ -74,7 +74,7 @@ METHODS: dict[str, Method] = {
     "reload": Method(admin.Reload, AdminHandlers.reload, "{added, changed, removed}", Scope.ADMIN),
     "namespaces.list": Method(Params, ConnectionHandlers.list_namespaces, "{namespaces}", Scope.NAMESPACE),
     "dashboard.open": Method(Params, AdminHandlers.open_dashboard, "{url, code}", Scope.SOCKET),
-    "mcp.attach": Method(connection.AttachMcp, ConnectionHandlers.attach_mcp, "{}", Scope.SOCKET),
+    "mcp.attach": Method(connection.AttachMcp, ConnectionHandlers.attach_mcp, "{takes_stdio}", Scope.SOCKET),
     "servers.add": Method(admin.AddServer, AdminHandlers.add_server, _SERVER, Scope.SOCKET),
     "servers.remove": Method(admin.RemoveServer, AdminHandlers.remove_server, "{}", Scope.SOCKET),
     "servers.login": Method(logins.BeginLogin, LoginHandlers.begin, "{url?}", Scope.ADMIN),

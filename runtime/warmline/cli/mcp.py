@@ -41,4 +41,4 @@ def mcp(
     """
     attach = given(server=server, owner=owner, session=session or unnamed_session(), namespace=namespace)
     attach |= given(workspace=workspace or current_folder(), follow_roots=workspace is None)
-    Relay(locate(config), attach, sys.stdout.buffer).run(sys.stdin.buffer)
+    Relay(locate(config), attach, sys.stdin.fileno(), sys.stdout.buffer).run()

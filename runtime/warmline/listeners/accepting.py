@@ -32,6 +32,10 @@ def too_many_clients() -> Overloaded:
     )
 
 
+def is_within_share(connection: socket.socket, share: float) -> bool:
+    return connection.fileno() < _limit() * share
+
+
 class _RefusedConnection(asyncio.Protocol):
     """Answers the first bytes of a connection, and reads on so that no reset overtakes the answer."""
 
@@ -103,7 +107,7 @@ class Acceptor:
             self._pause()
             self._loop.call_later(_RETRY_SECONDS, self.start)
             return
-        if connection.fileno() < _limit() * self._share:
+        if is_within_share(connection, self._share):
             self._tasks.spawn(self._admit(connection))
             return
         self._tasks.spawn(self._refuse(connection))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 from warmline.api.method import ClientConnection
@@ -30,6 +31,7 @@ class ClientHandler(Handler):
     ) -> None:
         """With a `gateway`, the client may switch to MCP. Only if it is `two_way` can it be sent requests."""
         self.peer = Peer(self)
+        self.on_stdio_offered: Callable[[], None] | None = None
         self._requests = requests
         self._client = ClientConnection(caller, self.peer.notify, via=via)
         if two_way:
@@ -63,6 +65,7 @@ class ClientHandler(Handler):
     ) -> None:
         client = GatewayClient(self._client.caller, session, only_server)
         server = gateway.open(client)
+        server.on_stdio_offered = self.on_stdio_offered
         if follow_roots:
             client.roots = ClientRoots(client.caller.workspace)
             server.on_roots_changed = client.roots.note_change

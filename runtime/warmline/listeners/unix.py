@@ -7,6 +7,7 @@ import os
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from warmline.api.request_handler import RequestHandler
@@ -14,6 +15,7 @@ from warmline.base.caller import Caller
 from warmline.base.errors import Conflict, Unavailable
 from warmline.config.settings import Limits
 from warmline.listeners.accepting import SOCKET_SHARE, Acceptor, too_many_clients
+from warmline.listeners.borrowed_stdio import borrow_stdio
 from warmline.listeners.client_handler import ClientHandler
 from warmline.listeners.gateway.server import Gateway
 from warmline.rpc.codec import JSON, MSGPACK, Codec
@@ -81,8 +83,10 @@ class UnixListener:
 
     def _accept(self) -> StreamWire:
         limits = self._limits()
-        peer = ClientHandler(self._requests, Caller(), self._gateway).peer
+        handler = ClientHandler(self._requests, Caller(), self._gateway)
+        peer = handler.peer
         wire = StreamWire(peer, None, limit=limits.message, depth=limits.depth, serving=True)
+        handler.on_stdio_offered = partial(borrow_stdio, wire)
         self._wires[peer] = wire
         peer.closed.add_done_callback(lambda _: self._wires.pop(peer))
         return wire

@@ -67,6 +67,7 @@ class McpServer(Handler):
         self.on_initialize: Callable[[Json], None] | None = None
         """Is told the capabilities of a client of the handshake era."""
         self.on_roots_changed: Callable[[], None] | None = None
+        self.on_stdio_offered: Callable[[], None] | None = None
         self.find_instructions: Callable[[], str | Awaitable[str]] | None = None
         """Gives the instructions at each handshake, where they are not known beforehand."""
         self._asked: set[str] = set()
@@ -121,6 +122,8 @@ class McpServer(Handler):
             self.peer.cancel(params.get("requestId"))
         elif method == roots.LIST_CHANGED and self.on_roots_changed:
             self.on_roots_changed()
+        elif method == protocol.LEND_STDIO and self.on_stdio_offered:
+            self.on_stdio_offered()
 
     def on_eof(self) -> None:
         self._may_have_left = True

@@ -54,6 +54,10 @@ class Wire(asyncio.Protocol):
         self._encodes_in_thread = self._encoding = self._pumping = False
         self._reason: WarmlineError = Unavailable("The connection closed.")
 
+    @property
+    def transport(self) -> asyncio.Transport:
+        return self._transport
+
     def _wrap(self, payload: bytes) -> bytes:
         """The bytes that carry one message."""
         return payload
