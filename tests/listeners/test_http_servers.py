@@ -192,6 +192,7 @@ def test_every_other_form_of_request_is_served_or_refused_by_the_full_server(con
         (400, request(extra=b"Null: \0\r\n")),
     ]:
         connection = connect()
+        assert connection.status(request()) == 200
         assert (connection.status(data), connection.server()) == (status, "full"), data[:300]
 
 

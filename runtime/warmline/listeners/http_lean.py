@@ -37,6 +37,7 @@ _PATIENCE = 1.0
 """Seconds from a request's first bytes to its last, after which it is left to aiohttp."""
 
 _REQUEST_LINE = re.compile(rb"(POST|GET|DELETE) (/mcp(?:/[\w-]+)?/?|/healthz) HTTP/1\.1\r\n")
+_LENGTH = re.compile(rb"\r\ncontent-length: (\d+)\r\n", re.IGNORECASE)
 _NOT_PLAIN = frozenset({"transfer-encoding", "content-encoding", "expect", "upgrade"})
 _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n" for status in HTTPStatus}
 
@@ -74,10 +75,31 @@ def _parse_head(data: bytes) -> _RequestHead | None:
         return None
     if headers.get("connection", "keep-alive").lower() != "keep-alive":
         return None
-    length = int(headers.get("content-length", 0))
-    if length > LARGE:
-        return None
+    length = int(headers.pop("content-length", "0").lstrip("0") or 0)
     return _RequestHead(request_line[1].decode(), request_line[2].decode(), headers, length)
+
+
+class _HeadParser:
+    """For one connection. Its heads mostly differ only in the body's length, so the last one is kept."""
+
+    def __init__(self) -> None:
+        self._last: _RequestHead | None = None
+        self._before_length = b""
+        self._after_length = b""
+
+    def parse(self, data: bytes) -> _RequestHead | None:
+        """As `_parse_head`."""
+        last = self._last
+        if last and data.startswith(self._before_length) and data.endswith(self._after_length):
+            digits = data[len(self._before_length) : -len(self._after_length)]
+            if digits.isdigit() and len(digits) < 10:
+                return _RequestHead(last.method, last.path, last.headers, int(digits))
+        head = _parse_head(data)
+        if head and (length := _LENGTH.search(data)):
+            self._last = head
+            self._before_length = data[: length.start(1)]
+            self._after_length = data[length.end(1) :]
+        return head
 
 
 class LeanServer:
@@ -126,6 +148,7 @@ class _LeanConnection(asyncio.Protocol):
         self._server = server
         self._loop = asyncio.get_running_loop()
         self._context = contextvars.copy_context()
+        self._parser = _HeadParser()
         self._unread = b""
         self._exchange: _LeanExchange | None = None
         self._waiting: asyncio.Task[None] | None = None
@@ -203,8 +226,8 @@ class _LeanConnection(asyncio.Protocol):
             else:
                 self._hand_over()
             return
-        head = _parse_head(unread[:head_end])
-        if head is None:
+        head = self._parser.parse(unread[:head_end])
+        if head is None or head.length > LARGE:
             self._hand_over()
             return
         end = head_end + head.length
