@@ -288,6 +288,8 @@ SOUND = {
     ("calls.list", "offset"): None,
     "action": "decline",
     ("runs.start", "run"): None,
+    ("runs.preview", "action"): "resume",
+    ("runs.preview", "to"): None,
     ("sessions.delete", "session"): "fork",
     ("tools.call", "key"): None,
     ("sessions.append", "key"): None,

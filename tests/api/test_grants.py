@@ -117,6 +117,7 @@ def attempts(handle, assembly):
         "questions.answer": [({"question": "q_0", "action": "accept"}, "denied")],
         "runs.get": runs,
         "runs.watch": runs,
+        "runs.preview": [(params | {"action": "rollback"}, kind) for params, kind in runs],
         "runs.cancel": runs,
         "runs.rollback": [*runs, ({"run": "mine"}, None)],  # Its configured undo is not granted.
         "runs.resume": [

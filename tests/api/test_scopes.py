@@ -47,6 +47,7 @@ NAMES_NOTHING = {
         "progress",
         "query",
     ),
+    "action",
     *("redo", "repeat", "reserve", "result", "returns", "select", "settle", "source", "sources", "status"),
     *("steps", "summary", "system", "task", "timeout", "to", "tool", "tools", "traceparent", "transient"),
     *("ttl", "value", "values", "vector", "wait", "window", "write_key", "writes"),
@@ -64,6 +65,7 @@ REQUIRED = {
     "task": "Look.",
     "budget": 600,
     "length": 1,
+    "action": "rollback",
 }
 TOKENS = {"plain": {}, "approver": {"approve": True}, "admin": {"admin": True}}
 ADMITS = {

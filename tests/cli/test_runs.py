@@ -36,7 +36,10 @@ def test_failed_run_is_listed_and_resumed_with_the_printed_command(served):
 
 
 def test_steps_file_mends_a_run_and_its_faults_have_lines(served):
-    served("run", plan(served, a={"tool": "t__fail", "args": {"why": "no"}}), "--run", "mend", status=1)
+    failing = plan(served, a={"tool": "t__fail", "args": {"why": "no"}})
+    arguments = 'Arguments of a: {"why": "no"}'
+    assert arguments in served("run", failing, "--run", "mend", status=1).stderr
+    assert arguments in served("runs", "show", "mend").stdout
     (served.folder / "steps.yaml").write_text("a:\n  args: {}\n  tool: t__nope")
     assert served("runs", "resume", "mend", "--steps", "steps.yaml", status=2).stderr.startswith(
         "steps.yaml:3:"

@@ -3,23 +3,40 @@
 from __future__ import annotations
 
 import asyncio
+import time
+from itertools import product
 from typing import Any, Literal
 
 from msgspec import field
 
-from warmline.api.method import ClientConnection, Cursor, Limit, Name, Params, Wait, seconds_to_wait
+from warmline.api.method import (
+    PAGE_BYTES,
+    ClientConnection,
+    Cursor,
+    Limit,
+    Name,
+    Offset,
+    Params,
+    Wait,
+    seconds_to_wait,
+)
 from warmline.api.run_tools import show_printed
-from warmline.base.errors import InvalidRequest
+from warmline.base import values
+from warmline.base.errors import Denied, InvalidRequest
+from warmline.base.tasks import run_in_thread_if
 from warmline.base.values import Json, Object
 from warmline.results.handles import ResultStore
 from warmline.results.view import View
-from warmline.runs.events import Verdict
+from warmline.runs.events import CancelAsked, ResumeAsked, RollbackAsked, Verdict
 from warmline.runs.plans.plan import OnError
 from warmline.runs.reporter import RunReporter, is_end
 from warmline.runs.run import KIND, ShownStatus
 from warmline.runs.runs import Runs
 from warmline.runs.script import CodeText
 from warmline.store.base import Partition
+
+_LONGEST_PAGE = 1000
+_TAKES = {"resume": ("redo", "repeat", "settle"), "rollback": ("to", "settle"), "cancel": ()}
 
 
 class StartRun(Params):
@@ -40,7 +57,7 @@ class NamedRun(Params):
 
 class GetRun(NamedRun):
     wait: Wait = False
-    values: bool = False
+    values: bool | frozenset[str] = False
     graph: bool = False
     max_tokens: Limit | None = None
 
@@ -56,9 +73,20 @@ class Settlement(Params):
     value: Any = None
 
 
+class PreviewRun(NamedRun):
+    action: Literal["resume", "rollback", "cancel"]
+    redo: tuple[str, ...] = ()
+    repeat: tuple[str, ...] = ()
+    to: str | None = None
+    settle: dict[str, Settlement] = field(default_factory=dict)
+    offset: Offset = 0
+    limit: Limit = 100
+
+
 class RollBack(NamedRun):
     to: str | None = None
     settle: dict[str, Settlement] = field(default_factory=dict)
+    if_version: Offset | None = None
     wait: Wait = True
 
 
@@ -67,6 +95,7 @@ class Resume(NamedRun):
     redo: tuple[str, ...] = ()
     repeat: tuple[str, ...] = ()
     settle: dict[str, Settlement] = field(default_factory=dict)
+    if_version: Offset | None = None
     wait: Wait = True
 
 
@@ -91,7 +120,10 @@ class RunHandlers:
             return report  # The run is made, and `cancelled` would say that it was not.
 
     async def get_run(self, client: ClientConnection, params: GetRun) -> Object:
-        """A run's report. `values` adds each step's value. `max_tokens` bounds the output, and each value.
+        """A run's report. `values` adds each step's `value`, and a failed one's `args`.
+
+        As a list of ids, it does so only for those, and adds a write's `args` and an item's `item`.
+        `max_tokens` bounds the output, and each of these.
 
         `graph` adds `graph: {ID: [ID]}`, the steps that each step waits for. For a run of code it adds
         `code`, the source, to which each step's `line` points.
@@ -123,6 +155,21 @@ class RunHandlers:
         client.cleanups.add(stop)
         return report
 
+    async def preview_run(self, client: ClientConnection, params: PreviewRun) -> Object:
+        """What a resume, rollback or cancel would send. See [Recovery](recovery.md#previews)."""
+        run, preview, version = await self._runs.preview(client.caller, params.run, _event_of(params))
+        reply: Object = {"version": version, "status": preview.status, "on_error": run.plan.on_error}
+        reply["totals"] = preview.totals()
+        steps: list[Object] = []
+        room = PAGE_BYTES
+        for forecast in preview.steps[params.offset :]:
+            if room <= 0 or len(steps) == min(params.limit, _LONGEST_PAGE):
+                reply["next"] = params.offset + len(steps)
+                break
+            steps.append(forecast.describe())
+            room -= await run_in_thread_if(values.is_large(steps[-1]), values.json_size, steps[-1])
+        return reply | {"steps": steps}
+
     async def cancel_run(self, client: ClientConnection, params: NamedRun) -> Object:
         """Stop a run. Answers once the writes already sent have ended."""
         return await self._runs.cancel(client.caller, params.run)
@@ -130,14 +177,25 @@ class RunHandlers:
     async def roll_back_run(self, client: ClientConnection, params: RollBack) -> Object:
         """Undo finished writes, dependants first, each once. With `to`, only that step's descendants."""
         wait = seconds_to_wait(params.wait)
-        found = await self._runs.roll_back(client.caller, params.run, params.to, _verdicts(params))
+        found = await self._runs.roll_back(
+            client.caller, params.run, params.to, _verdicts(params), params.if_version
+        )
         return await found.report_started(wait)
 
     async def resume_run(self, client: ClientConnection, params: Resume) -> Object:
         """Run what failed, was cancelled, skipped or undone. See [Recovery](recovery.md#resume)."""
+        if client.caller.methods is not None and (params.steps or params.redo or params.repeat):
+            # With these, the dashboard's token could call any tool.
+            raise Denied("This token cannot add or repeat steps. Use `warmline runs resume`.")
         wait = seconds_to_wait(params.wait)
         found = await self._runs.resume(
-            client.caller, params.run, params.steps, params.redo, params.repeat, _verdicts(params)
+            client.caller,
+            params.run,
+            params.steps,
+            params.redo,
+            params.repeat,
+            _verdicts(params),
+            params.if_version,
         )
         return await found.report_started(wait)
 
@@ -151,13 +209,15 @@ class RunHandlers:
         holder = Partition(KIND, namespace, report["run"])
         places = [(report, "output")]
         for step in report["steps"].values():
-            places.append((step, "value"))
-            places += [(item, "value") for item in step.get("items", ())]
+            places += product([step, *step.get("items", ())], ("value", "args", "item"))
         for part, key in places:
             if key in part:
                 shown = await view.of(part[key], self._results, namespace, holder=holder)
                 part[key] = shown.pop("value")
-                part.update(shown)
+                if key in ("output", "value"):
+                    part.update(shown)
+                elif "handle" in shown:
+                    part[f"{key}_handle"] = shown["handle"]
         report |= await show_printed(report, view, self._results, holder)
         return report
 
@@ -172,5 +232,17 @@ def _plan_or_code(params: StartRun) -> Json | CodeText:
     return params.plan
 
 
-def _verdicts(params: RollBack | Resume) -> dict[str, Verdict]:
+def _event_of(params: PreviewRun) -> ResumeAsked | RollbackAsked | CancelAsked:
+    given = {"redo": params.redo, "repeat": params.repeat, "to": params.to, "settle": params.settle}
+    for name, value in given.items():
+        if value and name not in _TAKES[params.action]:
+            raise InvalidRequest(f"A {params.action} takes no `{name}`. Leave it out.")
+    if params.action == "resume":
+        return ResumeAsked(None, params.redo, params.repeat, _verdicts(params))
+    if params.action == "rollback":
+        return RollbackAsked(params.to, _verdicts(params))
+    return CancelAsked(time.time())
+
+
+def _verdicts(params: PreviewRun | RollBack | Resume) -> dict[str, Verdict]:
     return {name: Verdict(said.status, said.value) for name, said in params.settle.items()}

@@ -120,6 +120,14 @@ METHODS: dict[str, Method] = {
         resend=READ,
     ),
     "runs.watch": Method(runs.NamedRun, RunHandlers.watch_run, _REPORT, Scope.MADE, resend=READ),
+    "runs.preview": Method(
+        runs.PreviewRun,
+        RunHandlers.preview_run,
+        "{version, status, on_error, totals: [{action, tool, writes, count}], "
+        "steps: [{step, action, tool, writes?, args?, needs?, maybe?, reason?, run?}], next?}",
+        Scope.MADE,
+        resend=READ,
+    ),
     "runs.cancel": Method(runs.NamedRun, RunHandlers.cancel_run, _REPORT, Scope.MADE),
     "runs.resume": Method(runs.Resume, RunHandlers.resume_run, _REPORT, Scope.MADE),
     "runs.rollback": Method(runs.RollBack, RunHandlers.roll_back_run, _REPORT, Scope.MADE),

@@ -55,6 +55,13 @@ def calls(report: Object) -> Iterator[tuple[str, Object]]:
             yield f"{name}[{index}]", {"tool": step.get("tool")} | item
 
 
+def arguments(args: Object) -> str:
+    text = json.dumps(args, ensure_ascii=False)
+    if len(text) > _MAX_ARGUMENTS:
+        return f"{output.clip(text, _MAX_ARGUMENTS)} (--json shows the rest)"
+    return text
+
+
 def awaits_undo(step: Object) -> bool:
     """Whether a verdict on this step is about its undo."""
     return step.get("undo", {}).get("status") in ("unknown", "failed", "missing")
@@ -93,11 +100,8 @@ def _what_happened(name: str, step: Object) -> Iterator[str]:
     if undo.get("error") and undo["status"] != "missing":
         yield f"  Cause:     {undo['error']['message']}"
     if sent := step.get("sent"):
-        arguments = json.dumps(sent["args"], ensure_ascii=False)
-        if len(arguments) > _MAX_ARGUMENTS:
-            arguments = f"{output.clip(arguments, _MAX_ARGUMENTS)} (--json shows the rest)"
         yield f"  Call:      {sent['tool']}"
-        yield f"  Arguments: {arguments}"
+        yield f"  Arguments: {arguments(sent['args'])}"
         yield f"  Key:       {sent['key']}"
 
 

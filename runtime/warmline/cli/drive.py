@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from warmline import Client, connect
 from warmline.base.documents import ParsedDocument
-from warmline.base.errors import BadFile, InvalidPlan, NotFound, Unavailable
+from warmline.base.errors import BadFile, InvalidPlan, NotFound, Unavailable, WarmlineError
 from warmline.base.locate import locate
 from warmline.base.values import Object
 from warmline.cli import output, report
@@ -20,16 +20,30 @@ def run_to_end(client: Client, scope: CommandScope, method: str, params: Object)
     """The run's report at its end, or still `running` if the daemon stopped first. Ctrl-C cancels the run."""
     try:
         if not sys.stderr.isatty():
-            return _wait(client, scope, method, params)
+            return with_arguments(client, _wait(client, scope, method, params))
         first: Object = client.request(method, params | {"wait": False})
         if "ended" in first:
-            return first
-        return _follow(first, scope)
+            return with_arguments(client, first)
+        return with_arguments(client, _follow(first, scope))
     except KeyboardInterrupt:
         output.note("\nCancelling; writes already sent are waited for. Ctrl-C again stops waiting.")
         with suppress(NotFound):
             report.show(client.request("runs.cancel", {"run": params["run"]}), scope)
         raise
+
+
+def with_arguments(client: Client, latest: Object) -> Object:
+    """The report, with the `args` of the failed steps that a person is shown."""
+    failed = report.failed_steps(latest)
+    if not failed:
+        return latest
+    try:
+        detailed = client.request("runs.get", {"run": latest["run"], "values": failed})
+    except WarmlineError:
+        return latest  # How the run ended matters more.
+    if detailed.get("ended") != latest.get("ended"):
+        return latest  # It was resumed meanwhile.
+    return latest | {"steps": detailed["steps"]}
 
 
 def with_line_numbers(error: InvalidPlan, document: ParsedDocument, *, depth: int = 0) -> BadFile:

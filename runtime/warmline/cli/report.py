@@ -8,7 +8,7 @@ from itertools import islice
 
 from warmline.base.values import Object
 from warmline.cli import output
-from warmline.cli.advice import advice
+from warmline.cli.advice import advice, arguments, calls
 from warmline.cli.options import CommandScope
 
 _MAX_PROBLEMS = 10
@@ -63,15 +63,16 @@ def _problems_and_warning(report: Object) -> list[str]:
 
 def problems(report: Object) -> list[str]:
     """What went wrong in a run: each message once, with its steps, up to a number that a person will read."""
-    steps: dict[str, list[str]] = {}
-    for name, problem in _step_problems(report["steps"]):
-        steps.setdefault(problem["message"], []).append(name)
+    steps = _steps_by_message(report)
+    by_name = dict(calls(report))
     lines = []
     for message, (first, *rest) in islice(steps.items(), _MAX_PROBLEMS):
         if rest:
             lines.append(f"{first} and {len(rest):,} more: {message}")
         else:
             lines.append(f"{first}: {message}")
+        if "args" in by_name.get(first, ()):
+            lines.append(f"  Arguments of {first}: {arguments(by_name[first]['args'])}")
     if len(steps) > _MAX_PROBLEMS:
         lines.append(f"... and {len(steps) - _MAX_PROBLEMS:,} more, which --json shows.")
     # A run's own error usually repeats that of a step.
@@ -79,6 +80,20 @@ def problems(report: Object) -> list[str]:
     if error and not any(message in error["message"] for message in steps):
         lines.append(error["message"])
     return lines
+
+
+def failed_steps(report: Object) -> list[str]:
+    """The failed steps that `problems` names."""
+    named = [first for first, *_ in islice(_steps_by_message(report).values(), _MAX_PROBLEMS)]
+    failed = {name for name, step in calls(report) if step["status"] == "failed"}
+    return [name for name in named if name in failed]
+
+
+def _steps_by_message(report: Object) -> dict[str, list[str]]:
+    steps: dict[str, list[str]] = {}
+    for name, problem in _step_problems(report["steps"]):
+        steps.setdefault(problem["message"], []).append(name)
+    return steps
 
 
 def _step_problems(steps: Object) -> Iterator[tuple[str, Object]]:

@@ -13,7 +13,7 @@ from warmline.base.documents import read_document
 from warmline.base.errors import BadFile, InvalidPlan
 from warmline.base.values import Json, Object
 from warmline.cli import advice, groups, output, report
-from warmline.cli.drive import run_to_end, with_line_numbers
+from warmline.cli.drive import run_to_end, with_arguments, with_line_numbers
 from warmline.cli.groups import scoped
 from warmline.cli.options import CommandScope
 from warmline.client.request import given
@@ -78,7 +78,7 @@ def _row(run: Object) -> list[str]:
 def show(scope: CommandScope, run: str) -> None:
     """Show a run, and what to do about it."""
     with groups.connect(scope) as client:
-        report.describe(client.request("runs.get", {"run": run}), scope)
+        report.describe(with_arguments(client, client.request("runs.get", {"run": run})), scope)
 
 
 @runs.command()

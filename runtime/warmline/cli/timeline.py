@@ -139,6 +139,8 @@ def _state(call: Object) -> str:
     undo = call.get("undo", {}).get("status", "succeeded")
     if undo != "succeeded":
         return f"undo {undo}"
+    if call.get("stands"):
+        return "not undone"
     return str(call["status"])
 
 

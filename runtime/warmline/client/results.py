@@ -69,6 +69,8 @@ class Step(Struct, frozen=True, kw_only=True):
     reason: str | None = None
     question: str | None = None
     undo: Undo | None = None
+    stands: bool = False
+    args: dict[str, Any] | None = None
     sent: SentCall | None = None
     items: list[Step] | None = None
     value: Any = None

@@ -51,6 +51,8 @@ class Ended:
     attempts: int = 0
     late: LateReply | None = None
     """For an unknown write, the answer that may yet come."""
+    args: Object | None = None
+    """Of a call that failed."""
 
 
 @dataclass(slots=True)

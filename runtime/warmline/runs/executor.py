@@ -8,7 +8,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import structlog
 from msgspec.structs import replace
@@ -27,7 +27,6 @@ from warmline.base.references import Absent, Location
 from warmline.base.values import Json, Object
 from warmline.config.settings import UndoSpec
 from warmline.dispatch.call import Call, Outcome, RunStep, in_doubt, new_key, refused
-from warmline.dispatch.dispatcher import Dispatcher
 from warmline.dispatch.tool import RegisteredTool
 from warmline.mcp.input import InputSource
 from warmline.runs.evaluation import Evaluator, is_true
@@ -43,6 +42,13 @@ _LEAST_ROOM = 256 * 2**20
 """Bytes of JSON that a run's steps may give in all, unless four of the largest messages are more."""
 
 _log = structlog.get_logger()
+
+
+class CallPath(Protocol):
+    """The dispatcher, or a preview's stand-in for it."""
+
+    def begin(self, call: Call) -> Outcome | Awaitable[Outcome]:
+        """The outcome, if it is known at once."""
 
 
 @dataclass(slots=True)
@@ -68,7 +74,7 @@ class StepExecutor:
     """No method raises: a failure, and a cancellation of its task, becomes part of the result."""
 
     def __init__(
-        self, run: RunState, dispatcher: Dispatcher, evaluator: Evaluator, inner_runs: InnerRuns
+        self, run: RunState, dispatcher: CallPath, evaluator: Evaluator, inner_runs: InnerRuns
     ) -> None:
         self._run = run
         self._dispatcher = dispatcher
@@ -78,7 +84,9 @@ class StepExecutor:
         self._size = 0
         self._measuring = asyncio.Lock()
 
-    async def step(self, node: Node, record: RecordIntent, input: InputSource) -> Ended | Expanded | Asked:
+    async def step(
+        self, node: Node, record: RecordIntent, input: InputSource | None
+    ) -> Ended | Expanded | Asked:
         step = node.step
         try:
             args = node.intent.args if node.intent else await self._prepare(node)
@@ -103,14 +111,14 @@ class StepExecutor:
         outcome = await self._send(node, call, _Recorder(record, step.undo, node.intent))
         if outcome.sent.error and outcome.waits_for:
             return Asked(time.time(), node, outcome.waits_for)
-        ended = _ended(node, outcome)
+        ended = _ended(node, outcome, args)
         if values.is_large(ended.value):
             self._unmeasured.append(ended.value)
         else:
             self._size += len(values.encode(ended.value))
         return ended
 
-    async def undo(self, node: Node, record: RecordIntent, input: InputSource) -> UndoEnded | Asked:
+    async def undo(self, node: Node, record: RecordIntent, input: InputSource | None) -> UndoEnded | Asked:
         assert node.intent
         undo = node.intent.undo
         earlier = node.undoing.intent if node.undoing else None
@@ -227,7 +235,7 @@ class StepExecutor:
         return Internal("An unexpected fault. The log has the details.")
 
 
-def _ended(node: Node, outcome: Outcome) -> Ended:
+def _ended(node: Node, outcome: Outcome, args: Object | None = None) -> Ended:
     """The event that a call's outcome is to its step."""
     event = Ended(time.time(), node, "succeeded", attempts=outcome.attempts)
     failure = outcome.failure
@@ -244,6 +252,7 @@ def _ended(node: Node, outcome: Outcome) -> Ended:
         event.status = "cancelled"
     else:
         event.status = "failed"
+        event.args = args
         event.error = failure
     return event
 

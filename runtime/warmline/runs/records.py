@@ -74,6 +74,8 @@ class StepRecord(msgspec.Struct, omit_defaults=True):
     links: list[PartLink] = []
     undo_links: list[PartLink] = []
     """To the parts that were taken out of the arguments of `intent`, and of `undoing`."""
+    args: Object | None = None
+    args_links: list[PartLink] = []
     question: str | None = None
     expanded: bool = False
     """A `for_each` step whose items are those of its latest expansion."""
@@ -212,6 +214,7 @@ def _record_of(node: Node, run: RunState) -> StepRecord:
         reason=node.reason,
         blocked=node.blocked,
         intent=node.intent,
+        args=node.args,
         undoing=node.undoing,
         question=node.question,
         site=node.site,
@@ -244,6 +247,7 @@ def _node_of(record: StepRecord, step: PlanStep, parent: Node | None, item: Json
         reason=record.reason,
         blocked=record.blocked,
         intent=record.intent,
+        args=record.args,
         undoing=record.undoing,
         question=record.question,
         site=record.site,
@@ -263,6 +267,8 @@ def _take_out_parts(states: list[StepRecord], run: RunState) -> dict[str, Argume
     """Gives those that the journal does not have yet."""
     writer = PartWriter(run.stored_parts)
     for state in states:
+        if state.args:
+            state.args, state.args_links = writer.split(state.args)
         if state.intent:
             args, state.links = writer.split(state.intent.args)
             if state.links:
@@ -274,6 +280,7 @@ def _take_out_parts(states: list[StepRecord], run: RunState) -> dict[str, Argume
 
 
 def _put_back_parts(state: StepRecord, parts: dict[str, ArgumentPart]) -> None:
+    state.args = join(state.args, state.args_links, parts)
     if state.links and state.intent:
         state.intent = structs.replace(state.intent, args=join(state.intent.args, state.links, parts))
     if state.undo_links and state.undoing and (undo := state.undoing.intent):

@@ -16,7 +16,7 @@ from warmline.base.values import Object
 from warmline.dispatch.questions import Questions
 from warmline.results.handles import ResultStore
 from warmline.runs import records, remote
-from warmline.runs.run import RunState
+from warmline.runs.run import RunState, WithValues
 from warmline.runs.runner import Runner
 from warmline.store.base import Store
 
@@ -41,7 +41,7 @@ class RunReporter:
             return self.runner.journal.lost
         return self.run.head.status == "running"
 
-    async def report(self, wait: float, *, with_values: bool = False) -> Object:
+    async def report(self, wait: float, *, with_values: WithValues = False) -> Object:
         """The run's report, after waiting that long for its end."""
         deadline = time.monotonic() + wait
         if self.runner and (unfinished := await self._follow(self.runner, deadline, with_values)):
@@ -111,7 +111,7 @@ class RunReporter:
 
         return report, forward()
 
-    async def _follow(self, runner: Runner, deadline: float, with_values: bool) -> Object | None:
+    async def _follow(self, runner: Runner, deadline: float, with_values: WithValues) -> Object | None:
         """Wait for this daemon's runner. None if the run's end is recorded, or another daemon has it."""
         journal = runner.journal
         await _wait(runner.finished, deadline)
@@ -131,7 +131,7 @@ class RunReporter:
             return None
         return await self._last_recorded(runner.problem, with_values)
 
-    async def _last_recorded(self, problem: str, with_values: bool) -> Object:
+    async def _last_recorded(self, problem: str, with_values: WithValues) -> Object:
         """What the next daemon would find, which is all that can be promised."""
         run = self.run
         if not (self.runner and self.runner.journal.complete):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
@@ -26,6 +26,8 @@ StepStatus = Literal[
 RunStatus = Literal["running", "succeeded", "failed", "cancelled", "rolled_back", "needs_attention"]
 ShownStatus = RunStatus | Literal["waiting"]
 """A `running` run is shown as `waiting` while nothing can go on without a person."""
+WithValues: TypeAlias = bool | Container[str]
+"""Whether a report has its steps' values, or the ids of those for which it has."""
 
 
 class Intent(Struct, frozen=True, omit_defaults=True):
@@ -88,6 +90,8 @@ class Node:
     fresh: bool = False
     intent: Intent | None = None
     """Its write, if that may have been sent. A pending step that has one sends just that again."""
+    args: Object | None = None
+    """Of its call, if that failed."""
     undoing: Undoing | None = None
     question: str | None = None
     """The latest that it, or its undo, has waited for."""
@@ -119,7 +123,7 @@ class Node:
         status = self.undoing.status if self.undoing else self.status
         return self.latest_intent if status == "running" else None
 
-    def report(self, *, values: bool) -> Object:
+    def report(self, *, values: WithValues, rolling_back: bool = False) -> Object:
         report: Object = {"status": self.status, "cached": self.cached, "attempts": self.attempts}
         if self.awaits_input and self.status == "running":
             report["status"] = "waiting"
@@ -138,11 +142,26 @@ class Node:
         if sent := self._call_to_check():
             report["sent"] = {"tool": sent.tool, "args": sent.args, "key": sent.key}
         succeeded = self.status == "succeeded"
+        if self.stands and succeeded and (rolling_back or self.undoing):
+            report["stands"] = True
         if self.items is not None:
-            report["items"] = [item.report(values=values and not succeeded) for item in self.items]
-        if values and succeeded:
-            report["value"] = self.value
+            of_items = False if values is True and succeeded else values
+            report["items"] = [item.report(values=of_items, rolling_back=rolling_back) for item in self.items]
+        if values is True:
+            self._add_values(report)
+        elif values and self.id in values:
+            self._add_values(report)
+            if self.intent:
+                report["args"] = self.intent.args
+            if self.parent:
+                report["item"] = self.item
         return report
+
+    def _add_values(self, report: Object) -> None:
+        if self.status == "succeeded":
+            report["value"] = self.value
+        elif self.args is not None:
+            report["args"] = self.args
 
     def _call_to_check(self) -> Intent | None:
         """The call that a person must look at: one that is unknown, or a write that could not be undone."""
@@ -299,9 +318,13 @@ class RunState:
         elif head.error is None and fault:
             head.error = fault.brief()
 
-    def report(self, *, values: bool = False) -> Object:
-        steps = {node.id: node.report(values=values) for node in (*self.nodes.values(), *self.superseded)}
-        report = self.head.summary(self.id) | {"steps": steps}
+    def report(self, *, values: WithValues = False) -> Object:
+        head = self.head
+        nodes = (*self.nodes.values(), *self.superseded)
+        steps = {node.id: node.report(values=values, rolling_back=head.rolling_back) for node in nodes}
+        report = head.summary(self.id) | {"steps": steps}
+        if head.rolling_back:
+            report["rollback"] = {"to": head.back_to}
         if self.head.status != "running":
             report["output"] = self.output
             if self.code and self.code.printed:

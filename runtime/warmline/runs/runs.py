@@ -39,10 +39,19 @@ from warmline.results.handles import ResultStore
 from warmline.runs import late, nesting, records, recoveries, remote
 from warmline.runs.code.admission import admit_code
 from warmline.runs.code.workers import Workers
-from warmline.runs.events import AnsweredLate, Recovered, ResumeAsked, RollbackAsked, StoredRunEvent, Verdict
+from warmline.runs.events import (
+    AnsweredLate,
+    CancelAsked,
+    Recovered,
+    ResumeAsked,
+    RollbackAsked,
+    StoredRunEvent,
+    Verdict,
+)
 from warmline.runs.journal import Journal
 from warmline.runs.plans.admission import admit
 from warmline.runs.plans.plan import Plan
+from warmline.runs.preview import Preview, Previewer
 from warmline.runs.recoveries import Recoveries
 from warmline.runs.reporter import RunReporter, may_be_running
 from warmline.runs.run import KIND, Node, RunHead, RunState
@@ -82,6 +91,7 @@ class Runs:
         self._questions = questions
         self._settings = settings
         self._workers = Workers(lambda: settings().limits)
+        self._previewer = Previewer(store, results, dispatcher.registry, self._workers)
         self._runners: dict[Partition, Runner] = {}
         self._tasks = Tasks()
         """Work that must not be left half done."""
@@ -200,6 +210,7 @@ class Runs:
         redo: Sequence[str],
         repeat: Sequence[str],
         verdicts: Mapping[str, Verdict],
+        if_version: int | None = None,
     ) -> RunReporter:
         async def event_for(run: RunState) -> ResumeAsked:
             if steps and run.code:
@@ -209,15 +220,40 @@ class Runs:
             plan = await self._with_steps(run, steps, caller) if steps else None
             return ResumeAsked(plan, redo, repeat, verdicts)
 
-        return await self._reopen(caller, run_id, event_for)
+        return await self._reopen(caller, run_id, event_for, if_version)
 
     async def roll_back(
-        self, caller: Caller, run_id: str, to: str | None, verdicts: Mapping[str, Verdict]
+        self,
+        caller: Caller,
+        run_id: str,
+        to: str | None,
+        verdicts: Mapping[str, Verdict],
+        if_version: int | None = None,
     ) -> RunReporter:
         async def event_for(run: RunState) -> RollbackAsked:
             return RollbackAsked(to, verdicts)
 
-        return await self._reopen(caller, run_id, event_for)
+        return await self._reopen(caller, run_id, event_for, if_version)
+
+    async def preview(
+        self, caller: Caller, run_id: str, event: ResumeAsked | RollbackAsked | CancelAsked
+    ) -> tuple[RunState, Preview, int]:
+        """A copy of the run, what the event would make it do, and its version. It changes nothing."""
+        partition = Partition(KIND, caller.namespace, run_id)
+        if runner := self._runners.get(partition):
+            _check_grant(caller, runner.run.head)
+            with suppress(Unavailable):
+                await runner.journal.sync()
+        head, version = await self._head_for(caller, partition)
+        run = await records.load(partition, self._store, self._results)
+        if isinstance(event, CancelAsked):
+            if run.head.status != "running":
+                return run, Preview(run.head.status), version
+            return run, await self._previewer.preview(run, cancel=True), version
+        if "running" in (head.status, run.head.status):
+            raise _still_running(run_id)
+        revise(run, event)
+        return run, await self._previewer.preview(run), version
 
     def stop_inner(self, caller: Caller, run_id: str) -> None:
         partition = Partition(KIND, caller.namespace, run_id)
@@ -416,17 +452,25 @@ class Runs:
         )
         return self._launch(run, await self._store.commit(commit))
 
-    async def _reopen(self, caller: Caller, run_id: str, event_for: EventFor) -> RunReporter:
-        partition = Partition(KIND, caller.namespace, run_id)
+    async def _head_for(self, caller: Caller, partition: Partition) -> tuple[RunHead, int]:
         [record] = await self._store.get(partition, ["head"])
         if record is None:
             raise records.not_found(partition)
         head = records.read_head(record.value)
         _check_grant(caller, head)
+        return head, record.version
+
+    async def _reopen(
+        self, caller: Caller, run_id: str, event_for: EventFor, if_version: int | None
+    ) -> RunReporter:
+        partition = Partition(KIND, caller.namespace, run_id)
+        head, version = await self._head_for(caller, partition)
+        if if_version not in (None, version):
+            raise Conflict(f"Run '{run_id}' has changed since its preview, so nothing was sent. Look again.")
         if head.status != "running":
             with suppress(Leased, CheckFailed), _setting_going(run_id):
-                return await self._tasks.finish(self._take_over(partition, event_for, record.version))
-        raise Conflict(f"Run '{run_id}' is running. Wait for its end, or cancel it.")
+                return await self._tasks.finish(self._take_over(partition, event_for, version))
+        raise _still_running(run_id)
 
     async def _take_over(self, partition: Partition, event_for: EventFor, version: int = 0) -> RunReporter:
         """The lease is claimed last, with a check that nothing changed, so a refusal leaves all as it was."""
@@ -545,6 +589,10 @@ def _narrowest_tag(caller: Caller, status: str | None) -> Tag | None:
     if status:
         return Tag("status", status)
     return None
+
+
+def _still_running(run_id: str) -> Conflict:
+    return Conflict(f"Run '{run_id}' is running. Wait for its end, or cancel it.")
 
 
 def _check_grant(caller: Caller, head: RunHead) -> None:

@@ -65,14 +65,13 @@ class _Revision:
         if given_up:
             head.status = "needs_attention"
             head.error = Cancelled(_GIVEN_UP).brief()
-        for node in self._nodes.values():
-            intent = node.write_in_flight
+        caught = {node: node.write_in_flight for node in self._nodes.values()}
+        steps.stop_waiting_to_undo(self._run)
+        for node, intent in caught.items():
             if node.status in ("running", "waiting"):
                 node.status = "pending"
                 if given_up:
                     self._touch(node)
-            if node.undoing and node.undoing.status == "waiting":
-                node.undoing = node.undoing.before_waiting()
             if intent is None or (intent.may_follow_crash and not given_up):
                 continue
             node.status = "unknown"
@@ -178,7 +177,8 @@ class _Revision:
             node.status = verdict.status
             node.value = verdict.value
             node.error = error
-            if not succeeded:
+            if node.intent and not succeeded:
+                node.args = node.intent.args
                 node.intent = None
         elif node.items:
             raise Conflict(f"Step '{node.id}' has items; settle each, as '{node.id}[n]'.")

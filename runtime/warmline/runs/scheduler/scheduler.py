@@ -155,6 +155,7 @@ class Scheduler:
         node.reason = event.reason
         node.cached = event.cached
         node.attempts = event.attempts
+        node.args = event.args
         status = event.status
         if status == "failed" and self._run.head.halted == "cancel" and _inner_code(node):
             status = "cancelled"
@@ -314,6 +315,8 @@ class Scheduler:
 
     def _offer_items(self, node: Node) -> None:
         node.status = "running"
+        if node.started is None:  # It is resumed, with the items that it had.
+            node.started = min((item.started for item in node.items or () if item.started), default=self._now)
         left = [item for item in node.items or () if not item.is_over]
         self._waiting[node] = len(left)
         for item in left:

@@ -58,6 +58,7 @@ def apply_late_answer(run: RunState, late: AnsweredLate) -> list[Node]:
     elif late.error:
         node.status = "failed"
         node.error = late.error
+        node.args = intent.args
         node.intent = None
     else:
         take_turn(run, node)
@@ -67,6 +68,13 @@ def apply_late_answer(run: RunState, late: AnsweredLate) -> list[Node]:
         node.error = None
     forget_unknown_error(run)
     return with_parent(node)
+
+
+def stop_waiting_to_undo(run: RunState) -> None:
+    """For a new scheduler, which starts that undo again and so finds its question."""
+    for node in run.every_node():
+        if node.undoing and node.undoing.status == "waiting":
+            node.undoing = node.undoing.before_waiting()
 
 
 def forget_unknown_error(run: RunState) -> None:
