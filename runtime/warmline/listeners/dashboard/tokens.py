@@ -33,8 +33,12 @@ PAGE_METHODS = frozenset(
         "tools.list",
         "tools.usage",
         # Runs
+        "runs.cancel",
         "runs.get",
         "runs.list",
+        "runs.preview",
+        "runs.resume",
+        "runs.rollback",
         # Sessions and memory
         "context.get",
         "context.transcript",

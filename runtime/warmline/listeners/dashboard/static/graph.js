@@ -1,38 +1,40 @@
 // Steps in columns by depth. A crowded column folds, and a deep plan is paged.
 
 import { h } from "./dom.js";
-import { clip, count, duration, elapsed, number } from "./format.js";
-import { card, pager, tone } from "./parts.js";
-import { urgency } from "./steps.js";
+import { clip, number } from "./format.js";
+import { card, pager, reveal } from "./parts.js";
+import { outcome, progress, urgency } from "./steps.js";
 
 const [WIDTH, HEIGHT, ACROSS, DOWN, MARGIN] = [164, 48, 208, 60, 16];
 const [COLUMNS, ROWS] = [30, 8];
 
-export function graph(steps, view, change) {
+export function graph(steps, view) {
+  const chosen = view.chosen?.parent ?? view.chosen;
   const all = [];
   for (const step of steps.values()) (all[step.depth] ??= []).push(step);
-  const columns = all.slice(view.column, view.column + COLUMNS);
+  const start = view.start("column", COLUMNS, chosen?.depth ?? 0);
+  const columns = all.slice(start, start + COLUMNS);
   const rows = Math.min(Math.max(1, ...columns.map((column) => column.length)), ROWS);
   const places = new Map();
-  const boxes = columns.flatMap((column, at) => place(column, at, rows, places));
+  const boxes = columns.flatMap((column, at) => place(column, at, rows, places, chosen));
   const size = {
-    width: (columns.length - 1) * ACROSS + WIDTH + 2 * MARGIN,
+    width: Math.max(columns.length - 1, 0) * ACROSS + WIDTH + 2 * MARGIN,
     height: (rows - 1) * DOWN + HEIGHT + 2 * MARGIN,
   };
-  const nodes = boxes.map((box) => (box.step ? node(box, view, change) : fold(box)));
+  const nodes = boxes.map((box) => (box.step ? node(box, view, box.step === chosen) : fold(box)));
   return card(
     "Graph",
     [
       h("span.key.critical", "critical path"),
-      pager("Levels", view.column, COLUMNS, all.length, (column) => change({ column })),
+      pager("Levels", start, COLUMNS, all.length, (column) => view.change({ column })),
     ],
     h("div.scroll.canvas", h("svg", size, edges(columns.flat(), places), nodes)),
   );
 }
 
 /** The column's boxes. Each step goes near those that it waits for, so that few edges cross. */
-function place(column, at, rows, places) {
-  const ranked = column.toSorted((a, b) => urgency(a) - urgency(b));
+function place(column, at, rows, places, chosen) {
+  const ranked = column.toSorted((a, b) => (b === chosen) - (a === chosen) || urgency(a) - urgency(b));
   const folded = column.length > ROWS ? ranked.splice(ROWS - 1) : [];
   const pull = (step) =>
     step.after.reduce((y, id) => y + (places.get(id)?.y ?? 0), 0) / (step.after.length || 1);
@@ -69,23 +71,23 @@ function edges(steps, places) {
   );
 }
 
-function node({ step, x, y }, view, change) {
-  const onclick = () => change({ step: step.id });
+function node({ step, x, y }, view, isChosen) {
+  const onclick = () => view.choose(step);
   const onkeydown = (event) => ["Enter", " "].includes(event.key) && (event.preventDefault(), onclick());
-  const outcome =
-    step.status !== "succeeded" ? step.status : step.cached ? "cached" : duration(elapsed(step));
-  const label = `${step.id}, ${step.status}${step.critical ? ", on the critical path" : ""}`;
+  const label = `${step.id}, ${step.word}${step.critical ? ", on the critical path" : ""}`;
   const button = {
     role: "button",
     tabindex: 0,
     "aria-label": label,
-    "aria-pressed": String(view.step === step.id),
+    "aria-pressed": String(isChosen),
+    key: step.id,
+    ...reveal(isChosen),
   };
   return h(
     "g.node",
     {
       ...button,
-      class: `${tone(step.status)}${step.critical ? " critical" : ""}`,
+      class: `${step.tone}${step.critical ? " critical" : ""}`,
       transform: `translate(${x} ${y})`,
       onclick,
       onkeydown,
@@ -94,14 +96,15 @@ function node({ step, x, y }, view, change) {
     h("rect", { width: WIDTH, height: HEIGHT, rx: 8 }),
     h("circle", { cx: 15, cy: 17, r: 4 }),
     h("text.name", { x: 26, y: 21 }, clip(step.id, 17)),
-    h("text", { x: 26, y: 37 }, step.items ? `${count(step.items.length, "item")} · ${outcome}` : outcome),
+    h("text", { x: 26, y: 37 }, step.items ? `${progress(step)} · ${outcome(step)}` : outcome(step)),
   );
 }
 
 const fold = ({ folded, x, y }) =>
   h(
     "g.node.fold",
-    { transform: `translate(${x} ${y})` },
+    { key: x, transform: `translate(${x} ${y})` },
+    h("title", "The timeline lists every step."),
     h("rect", { width: WIDTH, height: HEIGHT, rx: 8 }),
     h("text", { x: 26, y: 28 }, `${number(folded.length)} more steps`),
   );

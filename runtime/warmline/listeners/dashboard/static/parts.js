@@ -80,6 +80,21 @@ export function following(value = "") {
   return { ref };
 }
 
+/** Attributes that scroll an element's own `.scroll` box to it, once, when it becomes the chosen one. */
+export function reveal(isChosen) {
+  function ref(element) {
+    if (!element || element.revealed === isChosen) return;
+    element.revealed = isChosen;
+    const box = element.closest(".scroll");
+    if (!isChosen || !box) return;
+    const inner = element.getBoundingClientRect();
+    const outer = box.getBoundingClientRect();
+    if (inner.left < outer.left || inner.right > outer.right) box.scrollLeft += inner.left - outer.left - 48;
+    if (inner.top < outer.top || inner.bottom > outer.bottom) box.scrollTop += inner.top - outer.top - 48;
+  }
+  return { ref };
+}
+
 /** A column whose title starts with ">" is set to the right. A row is its cells, or `{key, cells}`. */
 export function table(titles, rows) {
   const names = titles.map((title) => title.replace(">", ""));

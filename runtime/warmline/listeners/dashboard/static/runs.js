@@ -1,93 +1,174 @@
 // The namespace's runs, and one of them in full.
 
 import { h } from "./dom.js";
-import { ago, asText, count, duration, elapsed, isOpen } from "./format.js";
+import { ago, asText, count, duration, elapsed, isOpen, number } from "./format.js";
 import { graph } from "./graph.js";
 import { listEnd, loadList } from "./lists.js";
-import { badge, browser, card, empty, heading, problem, prose } from "./parts.js";
+import { badge, browser, card, choice, empty, heading, pager, problem, prose, warning } from "./parts.js";
+import { runButtons, stepButtons } from "./run-actions.js";
+import { source } from "./source.js";
+import { stepCard, stepBadge, trouble } from "./step-card.js";
 import { stepsOf } from "./steps.js";
 import { timeline } from "./timeline.js";
 
-export const runs = { title: "Runs", local: ["step", "column", "row", "urgent"], load, draw };
+const WINDOWS = ["column", "row", "item", "text"];
+const PROBLEMS = 5;
+const STATUSES = {
+  "": "All",
+  needs_attention: "Needs attention",
+  waiting: "Waiting",
+  running: "Running",
+  failed: "Failed",
+  succeeded: "Succeeded",
+  cancelled: "Cancelled",
+  rolled_back: "Rolled back",
+};
+
+export const runs = { title: "Runs", local: [...WINDOWS, "urgent", "line", "problem"], load, draw };
 
 async function load(page, previous) {
-  const list = await loadList(page, "runs.list", "runs");
-  const id = page.query.run ?? previous?.id ?? list.items[0]?.run;
-  if (id === undefined) return { list };
-  const summary = list.items.find((run) => run.run === id);
-  const known = previous?.id === id && previous.report;
-  // A report can be megabytes, and one that has ended changes only if its summary does.
-  if (known && !isOpen(known) && summary?.ended === known.ended) return { ...previous, list };
+  const { run, step, status } = page.query;
+  const list = await loadRuns(page);
+  // With no run in the address, a newer one does not replace the one that is being read.
+  const kept = previous && !previous.run && previous.status === status ? previous.id : undefined;
+  const id = run ?? kept ?? list.items[0]?.run;
+  const place = { list, id, run, step, status };
+  if (id === undefined) return place;
+  const summary = list.items.find((each) => each.run === id);
+  if (previous?.id === id && previous.step === step && isUnchanged(previous.report, summary))
+    return { ...previous, ...place };
   try {
-    const report = await page.ask("runs.get", { run: id, graph: true });
-    return { list, id, report, steps: stepsOf(report) };
+    const report = await page.ask("runs.get", { run: id, graph: true, values: step ? [step] : false });
+    return { ...place, report, ...stepsOf(report) };
   } catch (failure) {
     if (!["not_found", "denied"].includes(failure.kind)) throw failure;
-    return { list, id, failure };
+    return { ...place, failure };
   }
 }
 
-function draw(page, { list, id, report, steps, failure }) {
+/** With no filter, those that need a person come first, however old they are. */
+async function loadRuns(page) {
+  const statuses = page.query.status ? [page.query.status] : ["needs_attention", "waiting", undefined];
+  const lists = await Promise.all(statuses.map((status) => loadList(page, "runs.list", "runs", { status })));
+  const found = new Map();
+  for (const list of lists) {
+    for (const run of list.items) found.set(run.run, run);
+    if (list.more) return { ...list, items: [...found.values()] };
+  }
+  return { ...lists[0], items: [...found.values()] };
+}
+
+/** A report can be megabytes. Only a late reply changes one without giving the run a new end. */
+function isUnchanged(report, summary) {
+  if (!report || isOpen(report) || report.status === "needs_attention") return false;
+  return summary?.ended === report.ended;
+}
+
+function draw(page, data) {
+  const { list, id, report, failure, status } = data;
+  const top = heading("Runs", choice(page, "status", "Status", STATUSES));
+  if (id === undefined && status) return [top, empty("No runs with this status")];
   if (id === undefined)
-    return [
-      heading("Runs"),
-      empty("No runs in this namespace", "Start one with ", h("code", "warmline run PLAN"), "."),
-    ];
+    return [top, empty("No runs in this namespace", "Start one with ", h("code", "warmline run PLAN"), ".")];
   const entry = (run) => ({
-    href: page.link("runs", { run: run.run, pages: page.query.pages }),
+    href: page.link("runs", { run: run.run, status, pages: page.query.pages }),
     current: run.run === id,
     title: run.run,
     note: `${ago(run.started)} · ${duration(elapsed(run))}`,
     mark: badge(run.status),
   });
-  const shown = report ? detail(page, report, steps) : empty("No such run", failure.message);
-  return browser("Runs", list.items.map(entry), listEnd(page, list, "run"), shown);
+  const shown = report ? detail(page, data) : empty("No such run", failure.message);
+  return [top, browser("Runs", list.items.map(entry), listEnd(page, list, "run"), shown)];
 }
 
-function detail(page, report, steps) {
-  const view = {
-    step: page.query.step,
-    column: page.number("column"),
-    row: page.number("row"),
+/** What the parts of the page share: the chosen step, and how to move about. */
+function viewOf(page, { id, everything }) {
+  const change = (changes) => page.go({ run: id, ...changes });
+  const starts = {};
+  const following = Object.fromEntries(WINDOWS.map((name) => [name, null]));
+  return {
+    chosen: everything.get(page.query.step),
     urgent: "urgent" in page.query,
+    line: page.number("line"),
+    change,
+    choose: (step) => change({ step: step.id, ...following }),
+    href: (step) => page.here({ run: id, step: step.id, ...following, urgent: null, line: null }),
+    /** The windows stay where they are. */
+    close: () => change({ step: null, ...starts }),
+    /** Where a window of `size` things starts: where the address says, or else so that it has `index`. */
+    start(name, size, index) {
+      const start = name in page.query ? page.number(name) : Math.max(index - (index % size), 0);
+      starts[name] = start || null;
+      return start;
+    },
   };
-  const change = (changes) => page.go({ run: report.run, ...changes });
+}
+
+function detail(page, data) {
+  const { report, steps, everything } = data;
+  const view = viewOf(page, data);
+  const problems = [...everything.values()].filter((step) => needsLook(step, report));
+  const lanes = timeline(report, steps, view);
+  const text = (title, value) => card(title, null, h("div.body", prose(asText(value))));
   return [
-    heading(
-      report.run,
+    h(
+      "div.heading.run-heading",
+      h("h2", report.run),
       badge(report.status),
-      h("span.muted", `${count(steps.size, "step")} · ${duration(elapsed(report))}`),
+      h("span.muted", summary(report, steps)),
+      h("div.actions", runButtons(page, report, everything)),
     ),
-    h("div.notes", report.error && problem(report.error.message)),
-    graph(steps, view, change),
-    timeline(report, steps, view, change),
-    report.output != null && card("Output", null, h("div.body", prose(asText(report.output)))),
-    steps.has(view.step) &&
-      h(
-        "div.chosen",
-        stepCard(steps.get(view.step), () => change({ step: null })),
-      ),
+    h("div.notes", notes(report, problems, everything, view)),
+    problemList(page, report, problems, view),
+    report.code == null
+      ? [graph(steps, view), lanes]
+      : h("div.beside", source(report.code, steps, view), lanes),
+    report.printed && text("Printed", report.printed),
+    report.output != null && text("Output", report.output),
+    view.chosen && stepCard(page, report, view),
   ];
 }
 
-function stepCard(step, close) {
-  const facts = {
-    Tool: step.tool,
-    Took: step.started != null && duration(elapsed(step)),
-    Attempts: String(step.attempts),
-    "Waits for": step.after.join(", "),
-    Skipped: step.reason,
-    Error: step.error && `${step.error.kind}: ${step.error.message}`,
-    Undo: step.undo && [step.undo.status, step.undo.error?.message].filter(Boolean).join(": "),
-    Sent: step.sent && asText(step.sent),
-  };
-  const given = Object.entries(facts).filter(([, text]) => text);
-  return card(
-    `Step ${step.id}`,
-    [badge(step.status), h("button", { onclick: close }, "Close")],
+function summary(report, steps) {
+  const ended = [...steps.values()].filter((step) => step.isOver).length;
+  const parts = [count(steps.size, "step"), duration(elapsed(report))];
+  if (isOpen(report) && report.rollback) parts[0] = "rolling back";
+  else if (isOpen(report)) parts[0] = `${number(ended)} of ${parts[0]} ended`;
+  return parts.join(" · ");
+}
+
+function needsLook(step, report) {
+  if (step.items?.length) return false;
+  if (step.stands && !step.undo) return !isOpen(report) && report.status !== "rolled_back";
+  // Code that succeeded has dealt with its calls' failures.
+  return ["warn", "bad"].includes(step.tone) && report.status !== "succeeded";
+}
+
+function notes(report, problems, everything, view) {
+  const standing = [...everything.values()].filter((step) => step.stands).length;
+  const message = report.error?.message;
+  const blamed = message && problems.find((step) => message.includes(`Step '${step.id}': `));
+  return [
+    message && (blamed ? h("a", { href: view.href(blamed) }, problem(message)) : problem(message)),
+    standing > 0 && warning(`${count(standing, "write")} still ${standing === 1 ? "stands" : "stand"}.`),
+    report.warning && warning(report.warning.message),
+  ];
+}
+
+function problemList(page, report, problems, view) {
+  if (!problems.length) return null;
+  const start = Math.min(page.number("problem"), problems.length - 1);
+  const row = (step) =>
     h(
-      "dl.body",
-      given.map(([term, text]) => [h("dt", term), h("dd", prose(text))]),
-    ),
+      "li",
+      { key: step.id },
+      h("div", h("a.mono", { href: view.href(step) }, step.id), " ", stepBadge(step), h("p", trouble(step))),
+      h("div.actions", stepButtons(page, report, step)),
+    );
+  const shown = problems.toSorted((a, b) => a.rank - b.rank).slice(start, start + PROBLEMS);
+  return card(
+    "Steps to look at",
+    pager("Steps", start, PROBLEMS, problems.length, (problem) => view.change({ problem })),
+    h("ul.problems", shown.map(row)),
   );
 }
