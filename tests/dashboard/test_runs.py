@@ -90,7 +90,9 @@ def test_writes_that_a_rollback_left_are_not_green_and_a_stale_preview_sends_not
 
 
 def test_an_old_run_that_needs_a_person_comes_first_and_is_settled_with_a_value(wl, shop, page, visit):
-    wl.run({"steps": {"lost": charge(1, args={"hang_up": True}), "then": charge(ref("lost", "id"))}}, run="old")
+    wl.run(
+        {"steps": {"lost": charge(1, args={"hang_up": True}), "then": charge(ref("lost", "id"))}}, run="old"
+    )
     for n in range(51):
         wl.run({"steps": {"a": echo(1)}}, run=f"new{n}")
     visit("runs")

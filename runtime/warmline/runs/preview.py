@@ -210,9 +210,7 @@ class _DryRun:
         else:
             event = await self._executor.step(node, record, None)
             if isinstance(event, events.Ended) and event.error:
-                self._steps.append(
-                    Forecast(node.id, "fail", node.step.tool, reason=event.error["message"])
-                )
+                self._steps.append(Forecast(node.id, "fail", node.step.tool, reason=event.error["message"]))
                 self._failures.append(event)
             else:
                 self._feed(event)
