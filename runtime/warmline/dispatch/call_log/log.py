@@ -84,6 +84,7 @@ class CallLog:
         self._running: dict[int, tuple[Call, RegisteredTool]] = {}
         """By when each began. An erasure takes a call out, and its end is then not noted."""
         self._flushed_at = 0
+        self._flush_due = False
         self._successes: list[_Success] = []
         self._hits: dict[Hashable, tuple[Call, RegisteredTool, list[int]]] = {}
         """The first of some equal memo hits, and the time of each."""
@@ -143,7 +144,7 @@ class CallLog:
             self._prompt_credit -= 1
             prompt = self._prompt_credit >= 0
         if prompt:
-            self._flush()
+            self._flush_soon()
         entry = None
         try:
             outcome = await pending
@@ -159,7 +160,8 @@ class CallLog:
             self._note_end(call, tool, began, outcome)
         if prompt and not self._failing:
             with suppress(asyncio.CancelledError):  # The call is over, so there is nothing left to stop.
-                await self.stored(_PATIENCE)
+                self._flush_soon()
+                await self._wait_for_store(_PATIENCE)
         return outcome
 
     def is_running(self, call: str, entry: CallEntry) -> bool:
@@ -233,6 +235,9 @@ class CallLog:
     async def stored(self, patience: float | None = None) -> None:
         """Return once all that is noted by now is in the store, or the store has failed."""
         self._flush()
+        await self._wait_for_store(patience)
+
+    async def _wait_for_store(self, patience: float | None) -> None:
         if self._storing:
             waiter = self._loop.create_future()
             self._waiters.append(waiter)
@@ -244,6 +249,12 @@ class CallLog:
         self._running.clear()
         self._tasks.cancel()
         await self._tasks.wait()
+
+    def _flush_soon(self) -> None:
+        """As soon as a batch could be stored, so that the writes of a burst share their commits."""
+        self._flush_due = True
+        if self._storing is None:
+            self._storing = self._tasks.spawn(self._store_all())
 
     def _flush_later(self) -> None:
         if self._timer is None:
@@ -261,6 +272,7 @@ class CallLog:
 
     def _flush(self) -> None:
         """Turn what is noted into batches, and see that they are being stored."""
+        self._flush_due = False
         self._collect_in_flight()
         self._collect_successes()
         self._collect_hits()
@@ -332,7 +344,9 @@ class CallLog:
 
     async def _store_all(self) -> None:
         try:
-            while self._unstored:
+            while self._unstored or self._flush_due:
+                if self._flush_due:
+                    self._flush()
                 waiters = self._waiters
                 self._waiters = []
                 await self._store_queued()
