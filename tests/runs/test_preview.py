@@ -156,3 +156,14 @@ def test_a_failed_step_keeps_its_arguments(wl):
     assert item["item"] == 5
     assert long not in str(item)
     assert "args_handle" in item
+
+
+def test_cancelling_a_rollback_that_waits_for_approval_sends_nothing(serve, shop):
+    wl = serve(shop=shop.server(tools={"refund": {"ask": True}}))
+    wl.run({"steps": {"a": charge("a"), "b": charge("b", after=["a"])}}, run="r")
+    wl.ask("runs.rollback", run="r", wait=False)
+    until(lambda: wl.ask("runs.get", run="r")["status"] == "waiting")
+    previewed = preview(wl, "cancel")
+    assert actions(previewed) == [("a", "keep"), ("b", "keep")]
+    assert wl.ask("runs.cancel", run="r")["status"] == previewed["status"]
+    assert shop.calls("refund") == []
