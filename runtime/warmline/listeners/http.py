@@ -191,6 +191,9 @@ def _tls(settings: Tls | None) -> ssl.SSLContext | None:
     if settings is None:
         return None
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    # The blocking client reads in one thread and writes in another. A session ticket that it reads
+    # just as it writes its first request loses that request.
+    context.num_tickets = 0
     try:
         context.load_cert_chain(settings.cert, settings.key, password="")
     except OSError as error:
