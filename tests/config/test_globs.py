@@ -97,6 +97,29 @@ def test_problem_has_its_line_and_fix(problems, tmp_path):
         problems(config(own={"git__push": {"deny": True}}))
 
 
+@pytest.mark.parametrize(
+    ("tool", "fix"),
+    [
+        ("revert", "Write 'git__revert'"),
+        ("gti__revert", "Did you mean 'git'?"),
+        ("git__*", "calls one tool"),
+        ("git__", "is no tool"),
+        ("warmline__cal", "Did you mean 'warmline__call'?"),
+    ],
+)
+def test_undo_that_names_no_tool_fails_check(problems, tool, fix):
+    rule = {"undo": {"tool": tool}}
+    [problem] = problems(config(own={"commit": rule}))
+    assert "servers.git.tools.commit.undo.tool: " in problem
+    assert fix in problem
+    assert len(problems(config({"git__commit": rule}))) == 1
+
+
+def test_undo_may_name_a_tool_of_any_server(problems):
+    for tool in ("git__revert", "my_crm__old__delete_1a2b", "warmline__run_plan"):
+        assert problems(config(own={"commit": {"undo": {"tool": tool}}})) == []
+
+
 def test_own_tools_are_all_known_to_the_config():
     assert {tool.full_name for tool in own_tools()} == OWN_TOOLS
 
@@ -125,9 +148,11 @@ def test_tools_that_a_server_has_listed_show_more(problems, daemon, tmp_path):
         (shop({"refund": {"deny": 'amount == "all"'}}), "names 'all'"),
         (shop(rules={"shop__*": {"deny": "length(rows[?a]) > `1`"}}), "names 'rows'"),
         (shop({"look": {"ask": "writes"}}), "only reads"),
+        (shop({"refund": {"undo": {"tool": "shop__lok"}}}), "Did you mean 'shop__look'?"),
     ]:
         [problem] = problems(settings)
         assert expected in problem
     sound = {"*": {"ask": "max_by(lines[?price > `1`], &price).price > amount"}, "l*": {"deny": "writes"}}
+    sound["refund"] = {"undo": {"tool": "shop__look"}}
     assert problems(shop(sound, {"*": {"ask": "writes"}}, ["shop__look"])) == []
     assert problems(shop({"refnud": {"deny": True}}, args=["other"])) == []

@@ -93,6 +93,20 @@ def test_what_cannot_be_undone_is_refused_with_the_reason(line, ledger):
     assert ledger.calls("refund") == []
 
 
+def test_call_whose_undo_names_no_tool_is_not_offered_as_undoable(daemon, shop):
+    undos = {"charge": "refund", "upsert": "shop__refnud", "count": "down__refund"}
+    rules = {tool: {"undo": {"tool": undo}} for tool, undo in undos.items()}
+    wl = daemon({"servers": {"shop": shop.server(tools=rules), "down": {"command": "false"}}}).start()
+    for tool in ("charge", "upsert"):
+        wl.call(f"shop__{tool}")
+        call = latest(wl)
+        assert "undoable" not in call
+        assert f"no tool '{undos[tool]}'" in wl.refused("calls.undo", call=call["call"]).message
+
+    wl.call("shop__count")
+    assert latest(wl)["undoable"]  # Its server may yet come up.
+
+
 @pytest.mark.parametrize("on_redis", [False, True])
 def test_undo_outlives_a_kill_and_is_not_sent_again_once_its_run_has_expired(
     daemon, shop, tmp_path, on_redis

@@ -37,6 +37,9 @@ def dead_globs(settings: Settings) -> Iterator[DeadGlob]:
         yield from dead_server_rules(name, server)
         for glob, rule in server.tools.items():
             yield from _check_reach(("servers", name, "tools", glob), rule, servers)
+    for key, tool, owner in undo_tools(settings):
+        if problem := _undo_problem(tool, owner, servers):
+            yield DeadGlob(key, problem)
     for key, grant in grants(settings):
         for index, glob in enumerate(grant):
             if problem := _full_name_problem(glob, servers):
@@ -52,6 +55,17 @@ def grants(settings: Settings) -> Iterator[tuple[KeyPath, tuple[str, ...]]]:
     if settings.http:
         for index, token in enumerate(settings.http.tokens or ()):
             yield ("http", "tokens", index, "tools"), token.tools or ()
+
+
+def undo_tools(settings: Settings) -> Iterator[tuple[KeyPath, str, str | None]]:
+    """Each `undo.tool` with its place, and the server under which its rule stands."""
+    for glob, rule in settings.tools.items():
+        if rule.undo:
+            yield ("tools", glob, "undo", "tool"), rule.undo.tool, None
+    for name, server in settings.servers.items():
+        for glob, rule in server.tools.items():
+            if rule.undo:
+                yield ("servers", name, "tools", glob, "undo", "tool"), rule.undo.tool, name
 
 
 def may_match(glob: str, server: str) -> bool:
@@ -72,6 +86,22 @@ def _check_reach(key: KeyPath, owner: Rule | Server, servers: list[str]) -> Iter
         for index, glob in enumerate(getattr(owner, name) or ()):
             if problem := _full_name_problem(glob, servers):
                 yield DeadGlob((*key, name, index), problem)
+
+
+def _undo_problem(tool: str, owner: str | None, servers: list[str]) -> str | None:
+    if tool in OWN_TOOLS:
+        return None
+    if _WILDCARD.search(tool):
+        return f"'{tool}' is a glob, and an undo calls one tool. Write its full name."
+    server, separator, _ = tool.partition("__")
+    if not separator:
+        return f"An undo takes a tool's full name. Write '{owner or 'SERVER'}__{tool}'."
+    if server == "warmline":
+        return f"'{tool}' is none of Warmline's own tools.{did_you_mean(tool, OWN_TOOLS)}"
+    if any(may_match(tool, name) for name in servers):
+        return None
+    hint = did_you_mean(server, servers) or " Correct it, or add the server."
+    return f"'{tool}' is no tool of a server in the config.{hint}"
 
 
 def _syntax_problem(glob: str) -> str | None:

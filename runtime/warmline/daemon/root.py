@@ -119,7 +119,7 @@ class Daemon:
         keys = Keys(store, results)
         self._questions = questions = Questions(store, lambda: self._settings().retention)
         segments = Segments(store, self._settings)
-        self._call_log = call_log = CallLog(store, segments, secrets)
+        self._call_log = call_log = CallLog(store, segments, secrets, self._registry)
         sessions = SessionCatalog(store, results)
         self._dispatcher = Dispatcher(
             self._registry, self._memo, archive, keys, questions, call_log, sessions, epochs

@@ -18,7 +18,7 @@ from warmline.base.caller import OWN_TOOLS
 from warmline.base.errors import did_you_mean
 from warmline.base.paths import Path as JmesPath
 from warmline.base.values import Object, matches
-from warmline.config.globs import DeadGlob, grants, may_match
+from warmline.config.globs import DeadGlob, grants, may_match, undo_tools
 from warmline.config.settings import WRITES, Rule, Server, Settings
 from warmline.dispatch.archive import StoredTools, identity_of
 from warmline.dispatch.tool import RegisteredTool
@@ -60,6 +60,11 @@ def idle_in_config(settings: Settings) -> Iterator[DeadGlob]:
             yield DeadGlob(("tools", glob), f"This rule {_no_match(glob, known)}")
         elif reason := _why_idle(glob, rule, ruled):
             yield DeadGlob(("tools", glob), f"This rule {reason}")
+    names = [tool.name for tool in known]
+    for key, undo, _ in undo_tools(settings):
+        if can_judge(undo) and undo not in names:
+            hint = did_you_mean(undo, names) or " Correct it."
+            yield DeadGlob(key, f"'{undo}' is not a tool that was listed.{hint}")
     for key, grant in grants(settings):
         for index, glob in enumerate(grant):
             if can_judge(glob) and not any(matches(tool.full_name, (glob,)) for tool in known):

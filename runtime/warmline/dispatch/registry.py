@@ -214,6 +214,12 @@ class Registry:
         """The tool as it was last listed, perhaps to an earlier daemon."""
         return self._tools.get(name)
 
+    def may_have(self, name: str) -> bool:
+        """Whether there is such a tool, or it could belong to a server that has yet to list its own."""
+        if name in self._tools:
+            return True
+        return any(may_belong(name, source.name) for source in self.sources.values() if not source.is_current)
+
     def usage_of(self, name: str) -> Usage:
         """Where a call of that name is counted. A name that a caller made up adds no entry."""
         if tool := self._tools.get(name):

@@ -42,6 +42,7 @@ from warmline.dispatch.call_log.entries import (
 from warmline.dispatch.call_log.segments import EncodedBatch, Segments, without
 from warmline.dispatch.call_log.undo import write_undo
 from warmline.dispatch.effects import TRAITS
+from warmline.dispatch.registry import Registry
 from warmline.dispatch.tool import RegisteredTool
 from warmline.store.base import Commit, Partition, Store
 from warmline.upstream.sending import Answered
@@ -71,12 +72,13 @@ _log = structlog.get_logger()
 class CallLog:
     """Nothing here raises into a call, or changes how it ended."""
 
-    def __init__(self, store: Store, segments: Segments, secrets: Secrets) -> None:
+    def __init__(self, store: Store, segments: Segments, secrets: Secrets, registry: Registry) -> None:
         self.keeps_reads = False
         self.keeps_writes = False
         self._store = store
         self._segments = segments
         self._secrets = secrets
+        self._registry = registry
         self._daemon = os.urandom(2).hex()
         self._loop = asyncio.get_running_loop()
         self._tasks = Tasks()
@@ -220,6 +222,10 @@ class CallLog:
         assert spec
         entry = self._entry(call, tool, began)
         entry.workspace = call.caller.workspace
+        if not self._registry.may_have(spec.tool):
+            reason = f"There is no tool '{spec.tool}'. `undo.tool` takes a full name, as in SERVER__TOOL."
+            entry.no_undo = beginning(reason, self._secrets)
+            return entry
         try:
             entry.undo = await write_undo(
                 spec, call.args, answer.value, call.caller.namespace, self._secrets, entry.at
