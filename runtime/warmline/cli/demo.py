@@ -58,6 +58,9 @@ def demo(as_json: bool) -> None:
     """Run a plan over this folder's files, cold and then warm.
 
     It only reads. Its daemon and config are temporary, and gone when it ends.
+
+    It takes at most 200 text files, of 128KB each and 2MB in all, and passes by links, hidden names and
+    folders such as node_modules.
     """
     say = output.note if as_json else output.say
     files = sample.take(Path.cwd())

@@ -23,6 +23,12 @@ def import_(file: Path, config: Path | None, as_json: bool, dry_run: bool) -> No
 
     FILE is the MCP settings of Claude Desktop, Claude Code, Cursor, VS Code, Codex or Gemini CLI. It is
     left as it is, and nothing is launched. Where no config is found, ./warmline.yaml is made.
+
+    ${V}, ${env:V}, ${V:-default}, ${userHome}, ${pathSeparator} and ${CLAUDE_PLUGIN_ROOT} are understood.
+    Any other ${ stays literal.
+
+    Exits 2 for a bad file, and 1 if a server failed and none was added or present. --json prints {config,
+    written, servers: [{source, line, status, name, notes}], warnings, snippet}.
     """
     report = import_file(file.expanduser(), config, dry_run=dry_run)
     if as_json:

@@ -48,6 +48,8 @@ def run(
     """Run a plan, or the code in a .py file, and draw its timeline.
 
     Inputs are written as for `warmline call`. Ctrl-C cancels the run.
+
+    If the daemon is stopped meanwhile, this exits 1, and the run goes on at its next start.
     """
     document = None
     if file.suffix == ".py":

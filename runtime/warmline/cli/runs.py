@@ -159,7 +159,10 @@ def rollback(scope: CommandScope, run: str, to: str | None) -> None:
 @click.argument("run")
 @scoped
 def cancel(scope: CommandScope, run: str) -> None:
-    """Stop a run, and wait for the writes already sent."""
+    """Stop a run, and wait for the writes already sent.
+
+    Exits 0 if the run has ended and needs no attention.
+    """
     with groups.connect(scope) as client:
         ended = client.request("runs.cancel", {"run": run})
     report.show(ended, scope)

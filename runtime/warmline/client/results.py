@@ -55,7 +55,12 @@ class SentCall(Struct, frozen=True, kw_only=True):
 
 
 class Step(Struct, frozen=True, kw_only=True):
-    """One step of a run. A `for_each` step has `items`; a skipped one `reason`; an unknown one `sent`."""
+    """One step of a run. A `for_each` step has `items`; a skipped one `reason`; an unknown one `sent`.
+
+    `items` are the items' own reports; one that `when` skipped is left out of the step's value. `reason`
+    says why it was skipped. `sent` is the call in doubt. `undo` is how far its undo has come. `cached` says
+    that the memo answered, and `line` is where code made the call.
+    """
 
     status: str
     tool: str | None = None
@@ -78,7 +83,11 @@ class Step(Struct, frozen=True, kw_only=True):
 
 
 class Run(Struct, frozen=True, kw_only=True):
-    """A run's report. A failed run is a result too, so look at `status`."""
+    """A run's report. A failed run is a result too, so look at `status`.
+
+    It is `waiting` when nothing can go on without a person. It `needs_attention` if a step is unknown, an
+    undo failed, a rollback met a write with no undo, or steps wait for a resume after a late reply.
+    """
 
     run: str
     status: str
@@ -175,7 +184,27 @@ class Question(Struct, frozen=True, kw_only=True):
 
 
 class LoggedCall(Struct, frozen=True, kw_only=True):
-    """An entry of the call log. `status` is `succeeded` or an error's kind."""
+    """An entry of the call log. `status` is `succeeded` or an error's kind.
+
+    `call` is its id, `at` when it began as a Unix time, and `effect` None for an unknown tool. For
+    `warmline__call`, `tool` is the tool that it named.
+
+    Past 16 KB, each of `args` is cut to 1,000 characters and `shortened` is true. The memory tools'
+    arguments are left out, so that a forgotten fact leaves no copy.
+
+    `cached` says that nothing was sent: the memo, an equal call in flight or an earlier call with its key
+    gave the answer.
+
+    `caller` is `socket`, `admin`, `dashboard`, `token N` for the Nth of `http.tokens`, or `hand-off ID`. A
+    step has its run's starter. `via` is `socket`, `http`, `websocket`, `gateway`, `run_tools`, `run` or
+    `rollback`.
+
+    `question` is the approval that it waits for, or went by. `undoable` says that it can be undone, and
+    `undo_run` is the run that was started to do so. An undo's arguments are kept up to 1 MB.
+
+    Only a caller with every tool sees calls of Warmline's own tools that run, search or read results, since
+    those can be about any tool.
+    """
 
     call: str
     at: float

@@ -1,4 +1,7 @@
-"""Files of `NAME=value` lines, which keep secrets out of the config."""
+"""Files of `NAME=value` lines, which keep secrets out of the config.
+
+They are read as python-dotenv reads them, except that `$` means nothing.
+"""
 
 from __future__ import annotations
 

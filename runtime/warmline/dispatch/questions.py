@@ -9,6 +9,9 @@ Each namespace has one partition, with these records:
     run/KEY       the id of the run that a call of a plan or of code left waiting, for the same call to find
     question-by/DIGEST/ID   for its status, its session and its owner, so that each can be listed
     indexed       once every question has those
+
+An acceptance is used up by one call, so a step that `resume` repeats is asked about again. A call that
+provably was not sent keeps it. Cancelling a run withdraws its questions.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Noticing changes under a server's `watch` paths."""
+"""Noticing changes under a server's `watch` paths.
+
+The state folder and git's lock files do not count.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The logins of all servers: beginning and ending them, and following what other daemons do with them."""
+"""The logins of all servers: beginning and ending them, and following what other daemons do with them.
+
+A login or logout reconnects the server and drops its memoized reads. A scope that a call lacked is added by
+the next login. A WebSocket presents its token only when it connects.
+"""
 
 from __future__ import annotations
 

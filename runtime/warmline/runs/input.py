@@ -1,4 +1,9 @@
-"""In a run, a server's elicitation becomes a question, and its call stays open until that is answered."""
+"""In a run, a server's elicitation becomes a question, and its call stays open until that is answered.
+
+Content that does not fit the schema is refused, and the question stays open. The server hears `decline` if
+a person declines, and `cancel` if the question expires or the run stops. If the server stops waiting, the
+question is withdrawn. A read that is made again after a restart finds the same question.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Settling a step of a stored run by an answer that came after its timeout."""
+"""Settling a step of a stored run by an answer that came after its timeout.
+
+A run that had ended sends nothing more by itself. It becomes `succeeded` or `failed` if no step was held
+back, and otherwise still needs attention.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Runs that are steps of other runs."""
+"""Runs that are steps of other runs.
+
+An inner run has the outer one's grant, session and owner, and its step gets the whole value. If it does not
+succeed, its step is `failed` only if it left no write behind. Otherwise the step is `unknown`, so that a
+resume cannot repeat those writes. Cancelling or rolling back the outer run reaches it.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,11 @@
 
 The real scheduler and executor drive a copy of the run. Only the dispatcher is replaced, by one that lists
 each call and sends none.
+
+A result that is yet to come stays a `$from` in a step's `args`, and `maybe` says that it decides the step's
+`when` or `for_each`. `wait` is for a write that is already sent, `keep` for one that stays as it is, and
+`fail` for a step that would fail unsent. The status is null for code that goes on, since only its next
+calls are known.
 """
 
 from __future__ import annotations

@@ -1,6 +1,9 @@
 """Counting how often a run was taken up after a crash, so that one which causes crashes is given up.
 
 Nothing shows which run brought a daemon down, so the count is of recoveries with no step ended in between.
+
+The delay begins at 1 s after the third, and doubles. The count also starts again when the run waits for a
+person, or the daemon stops in good order.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Drives one run: tells the scheduler what happens, and carries out its commands."""
+"""Drives one run: tells the scheduler what happens, and carries out its commands.
+
+On SIGTERM a run goes on for half of `drain`. It then starts nothing new, and the next daemon does the rest.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Taking a server's requests for input to the caller whose call they belong to, and to nobody else."""
+"""Taking a server's requests for input to the caller whose call they belong to, and to nobody else.
+
+A stateless server is told what each call's caller offers, and may ask 32 times in a call. One of the
+handshake era is told once, for all callers, that forms and sampling are on offer. Equal calls that had
+joined a call that asks each make their own.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,9 @@
 """The warm connections to one server, and the queue of calls that wait for them.
 
 Each connection has a slot, and each slot a task that opens its connection, checks its health and replaces it.
+
+The back-off grows from 50 ms to 30 s. A connection that fails its check gets no new calls, and is replaced
+once no call waits on it: a slow handler is judged by its call's deadline, never by the check.
 """
 
 from __future__ import annotations

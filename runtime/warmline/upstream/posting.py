@@ -1,4 +1,10 @@
-"""What both of MCP's HTTP transports share: each message is a POST of its own, and can fail alone."""
+"""What both of MCP's HTTP transports share: each message is a POST of its own, and can fail alone.
+
+A session has provably expired if a request gets 400, 401, 403 or 404 and a `tools/list` in that session is
+then refused too: after 400 or 404 in the very same words, and not by a proxy's error page. After any other
+failure a refused `tools/list` may show that the server restarted. It then gets a new handshake, but the
+write is not sent again.
+"""
 
 from __future__ import annotations
 

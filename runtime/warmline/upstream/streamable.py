@@ -1,4 +1,8 @@
-"""MCP's Streamable HTTP transport, in both eras."""
+"""MCP's Streamable HTTP transport, in both eras.
+
+A reply's stream that breaks off is resumed if its events have ids. When the stream of changes ends it is
+reopened, and the lists are read again. Closing deletes the session.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Config and plan files as plain JSON values that remember their lines."""
+"""Config and plan files as plain JSON values that remember their lines.
+
+A file is YAML 1.2 or JSON, in UTF-8 or UTF-16. Anchors and `<<` work. These are refused with their line:
+duplicate keys, `.nan` and `.inf`, tags that give no JSON value, a second document, nesting past 200 levels,
+and aliases that loop or multiply the file. A large plan is much faster to read as JSON.
+"""
 
 from __future__ import annotations
 

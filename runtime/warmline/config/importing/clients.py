@@ -1,4 +1,8 @@
-"""Where each client keeps its servers, and how it is pointed at Warmline."""
+"""Where each client keeps its servers, and how it is pointed at Warmline.
+
+A file's project is its own folder, or the one above `.cursor`, `.codex`, `.gemini` or `.vscode`. Claude
+Desktop's file has none, and nor have the user's own settings.
+"""
 
 from __future__ import annotations
 

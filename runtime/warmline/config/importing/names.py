@@ -1,4 +1,8 @@
-"""Names for imported servers."""
+"""Names for imported servers.
+
+A name is reduced to letters, digits, `-` and `_`. One over 24 characters loses its `owner/`, then the words
+`mcp` and `server`, then its end, since providers allow only 64 for a tool's whole name.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""What a client has switched off: servers, and single tools. Some of it is in files beside its servers'."""
+"""What a client has switched off: servers, and single tools. Some of it is in files beside its servers'.
+
+For Claude Code those are `~/.claude.json`, `~/.claude/settings.json`, and the project's
+`.claude/settings.json` and `settings.local.json`. For Cursor they are `~/.cursor/cli-config.json` and the
+project's `.cursor/cli.json`. If one is broken, nothing is imported.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""One entry of a client's file, as a server of the config."""
+"""One entry of a client's file, as a server of the config.
+
+`serverUrl` and `httpUrl` become `url`, `envFile` becomes `env_file`, and a `type` of `sse` or `ws` becomes
+`transport`. A whole command line in `command` is split, and `cwd` is by default the project. Variables that
+`docker run -e` or Codex's `env_vars`, `env_http_headers` and `bearer_token_env_var` pass on become
+references. A note names any key that is not carried over.
+"""
 
 from __future__ import annotations
 

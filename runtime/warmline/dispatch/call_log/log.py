@@ -2,6 +2,10 @@
 
 Calls are stored every `_INTERVAL`, unsynced. Writes that are few enough, as an agent's are, get more: each is
 stored as in flight when it begins, and with its outcome before it is answered.
+
+A call has one entry, however many attempts it took. That of its outcome replaces the one it had while it
+waited for a person. A plan that is refused for naming a denied tool leaves one `denied` entry, for that
+tool.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""The call that takes a write back, worked out when the write is answered. So the log keeps no results."""
+"""The call that takes a write back, worked out when the write is answered. So the log keeps no results.
+
+A secret that it needs is taken from the config when the undo starts, and is then in that run's journal like
+any step's arguments.
+"""
 
 from __future__ import annotations
 

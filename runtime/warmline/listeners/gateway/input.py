@@ -2,6 +2,9 @@
 
 A client of the handshake era gets requests while its own stays open. A stateless one gets a result that asks,
 and its call is parked here until it repeats the request. The repeat answers it, and never starts it anew.
+
+A `requestState` is good only for the same caller and request, at the daemon that gave it. That of an
+approval works at any daemon. A call that needs a capability which the client lacks is error -32021.
 """
 
 from __future__ import annotations

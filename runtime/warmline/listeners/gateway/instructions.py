@@ -1,4 +1,7 @@
-"""What the gateway tells a client's model about using its tools. No I/O."""
+"""What the gateway tells a client's model about using its tools. No I/O.
+
+A server that starts late has its instructions in later handshakes only.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Carries a run's code to its end, in as many workers as that takes."""
+"""Carries a run's code to its end, in as many workers as that takes.
+
+Code gives its worker up while it waits for a person, or waits for a call while other code needs one.
+"""
 
 from __future__ import annotations
 

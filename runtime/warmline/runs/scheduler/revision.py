@@ -1,4 +1,9 @@
-"""Preparing a stored run to go on: after a crash, a `resume`, or a request to roll back."""
+"""Preparing a stored run to go on: after a crash, a `resume`, or a request to roll back.
+
+Recovery goes by the recorded effects, and not by today's config. A resume also runs the reads that follow
+an undone step. A replaced `for_each` keeps its finished items if its list is written as before. `repeat`
+alone sends an unknown write again with its key.
+"""
 
 from __future__ import annotations
 

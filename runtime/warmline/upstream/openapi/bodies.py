@@ -1,4 +1,7 @@
-"""A call's `body` as the bytes of a request."""
+"""A call's `body` as the bytes of a request.
+
+It goes as JSON if the operation takes that, or else as a form, multipart or plain bytes.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Getting a server's operations, from a file or a URL, without holding the event loop."""
+"""Getting a server's operations, from a file or a URL, without holding the event loop.
+
+A document on another origin than `base_url` is fetched without `headers`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""From a call's arguments to an HTTP request. No argument can change its host or the shape of its path."""
+"""From a call's arguments to an HTTP request. No argument can change its host or the shape of its path.
+
+A `/` in a path argument is sent as `%2F`. An empty one, `.`, `..`, and a line break in a header are
+`invalid_args`.
+"""
 
 from __future__ import annotations
 
