@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 
 from warmline import Client, connect
@@ -19,12 +20,11 @@ _LOOK_EVERY = 2.0
 def run_to_end(client: Client, scope: CommandScope, method: str, params: Object) -> Object:
     """The run's report at its end, or still `running` if the daemon stopped first. Ctrl-C cancels the run."""
     try:
-        if not sys.stderr.isatty():
-            return with_arguments(client, _wait(client, scope, method, params))
-        first: Object = client.request(method, params | {"wait": False})
-        if "ended" in first:
+        on_terminal = sys.stderr.isatty()
+        first: Object = client.request(method, params | {"wait": False if on_terminal else _LOOK_EVERY})
+        if "ended" in first or "warning" in first:
             return with_arguments(client, first)
-        return with_arguments(client, _follow(first, scope))
+        return _until_end(first, scope, _follow if on_terminal else _wait)
     except KeyboardInterrupt:
         output.note("\nCancelling; writes already sent are waited for. Ctrl-C again stops waiting.")
         with suppress(NotFound):
@@ -53,9 +53,20 @@ def with_line_numbers(error: InvalidPlan, document: ParsedDocument, *, depth: in
     return BadFile("\n".join(f"{document.path}:{line}: {message}" for line, message in found))
 
 
-def _wait(client: Client, scope: CommandScope, method: str, params: Object) -> Object:
+def _until_end(
+    first: Object, scope: CommandScope, wait: Callable[[Client, Object, CommandScope], Object]
+) -> Object:
+    try:
+        # By socket, which starts nothing: waiting for a run must not bring back a daemon that was stopped.
+        with connect(socket=locate(scope.config).socket, namespace=scope.namespace) as client:
+            return with_arguments(client, wait(client, first, scope))
+    except Unavailable as error:
+        lost = Unavailable(f"If the daemon has stopped, the run goes on at its next start. {error.message}")
+        return first | {"warning": lost.brief()}
+
+
+def _wait(client: Client, latest: Object, scope: CommandScope) -> Object:
     """Silent, except to say once that a person is needed."""
-    latest: Object = client.request(method, params | {"wait": _LOOK_EVERY})
     while "ended" not in latest and "warning" not in latest:
         wait: bool | float = _LOOK_EVERY
         if latest["status"] == "waiting":
@@ -65,21 +76,13 @@ def _wait(client: Client, scope: CommandScope, method: str, params: Object) -> O
     return latest
 
 
-def _follow(first: Object, scope: CommandScope) -> Object:
+def _follow(client: Client, first: Object, scope: CommandScope) -> Object:
     from warmline.cli.progress import RunProgress, live
 
     progress = RunProgress()
-    try:
-        # By socket, which starts nothing: following a run must not bring back a daemon that was stopped.
-        with (
-            connect(socket=locate(scope.config).socket, namespace=scope.namespace) as client,
-            live(progress.line),
-        ):
-            for event in client.runs.watch(first["run"]):
-                if event.step is not None:
-                    progress.record(event.step, event.status)
-            last: Object = client.request("runs.get", {"run": first["run"], "wait": True})
-    except Unavailable as error:
-        lost = Unavailable(f"If the daemon has stopped, the run goes on at its next start. {error.message}")
-        return first | {"warning": lost.brief()}
+    with live(progress.line):
+        for event in client.runs.watch(first["run"]):
+            if event.step is not None:
+                progress.record(event.step, event.status)
+        last: Object = client.request("runs.get", {"run": first["run"], "wait": True})
     return last
