@@ -111,6 +111,13 @@ def test_write_drops_the_reads_that_it_reaches_in_another_daemon(a, b, write, dr
     assert [cached(b, case=write), cached(b, case=write)] == [not drops, True]
 
 
+@pytest.mark.parametrize(("glob", "drops"), [("*", True), ("shop__get", True), ("other__*", False)])
+def test_clearing_the_memo_drops_the_reads_of_another_daemon(a, b, glob, drops):
+    assert [cached(b, case=glob), cached(b, case=glob)] == [False, True]
+    a.ask("memo.clear", tools=[glob])
+    assert [cached(b, case=glob), cached(b, case=glob)] == [not drops, True]
+
+
 def test_write_is_announced_once_for_all_the_servers_of_a_machine(redis, a):
     a.value("shop__get"), a.value("till__get"), a.value("shop__count"), a.value("till__count")
     with closing(Redis(port=redis.port)) as client:

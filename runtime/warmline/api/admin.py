@@ -17,6 +17,7 @@ from warmline.config.load import parse_server
 from warmline.config.protected import protect
 from warmline.config.settings import Config
 from warmline.dispatch.archive import Archive
+from warmline.dispatch.epochs import Epochs
 from warmline.dispatch.questions import Questions
 from warmline.dispatch.registry import Registry
 from warmline.dispatch.reuse import ResultMemo
@@ -64,6 +65,7 @@ class AdminHandlers:
         archive: Archive,
         store: Store,
         questions: Questions,
+        epochs: Epochs | None,
     ) -> None:
         self._daemon = daemon
         self._config = config
@@ -73,6 +75,7 @@ class AdminHandlers:
         self._archive = archive
         self._store = store
         self._questions = questions
+        self._epochs = epochs
         self._started = time.time()
 
     def status(self, client: ClientConnection, params: Params) -> Object:
@@ -149,4 +152,6 @@ class AdminHandlers:
         # An entry that was in the store and in memory too counts once.
         self._memo.drop(lambda tool: bool(tool.policy.cache_version) and is_named(tool.full_name))
         dropped += self._memo.drop(lambda tool: is_named(tool.full_name))
+        if self._epochs:
+            await self._epochs.clear(params.tools, self._registry.groups())
         return {"dropped": dropped}

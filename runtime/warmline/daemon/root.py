@@ -167,7 +167,15 @@ class Daemon:
                 self._authenticator, store, self._registry, lambda: self._config, instance, RESEND_RULES
             ),
             AdminHandlers(
-                self, lambda: self._config, secrets, self._registry, self._memo, archive, store, questions
+                self,
+                lambda: self._config,
+                secrets,
+                self._registry,
+                self._memo,
+                archive,
+                store,
+                questions,
+                epochs,
             ),
             LoginHandlers(self._logins, self._registry, secrets),
             QuestionHandlers(questions),

@@ -4,6 +4,9 @@ Each group of servers has a partition. A write leaves two records there before i
 for its reach, and a notice that it is running. When it ends it renews the mark and removes the notice. A
 read's entry is filed under the marks that cover it, so no later write can leave it findable; and while a
 notice that covers it stands, the read is not memoized at all.
+
+If a daemon dies during a write, its notice lapses after the write's `timeout` and `memo.quarantine`, by the
+other daemons' clocks.
 """
 
 from __future__ import annotations
@@ -12,7 +15,7 @@ import asyncio
 import os
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -22,7 +25,7 @@ import msgspec
 from warmline.base import values
 from warmline.base.errors import Unavailable
 from warmline.dispatch.effects import Reach
-from warmline.dispatch.tool import RegisteredTool
+from warmline.dispatch.tool import RegisteredTool, may_belong
 from warmline.store.base import CheckFailed, Commit, Partition, Store, StoredRecord
 
 KIND = "epoch"
@@ -105,6 +108,15 @@ class Epochs:
         except Unavailable:
             return False
         return True
+
+    async def clear(self, globs: Sequence[str], groups: Mapping[str, str]) -> None:
+        """Have every daemon drop the reads of each group that the globs may reach. Raises `Unavailable`."""
+        reached = set()
+        for glob in globs:
+            for server, group in groups.items():
+                if _may_reach(glob, server) or may_belong(glob, server):
+                    reached.add(group)
+        await self._commit_all(Commit(_partition(group), _mark(Reach(group))) for group in reached)
 
     async def _commit_all(self, commits: Iterable[Commit]) -> None:
         """They travel together, so more of them cost no more round trips."""
