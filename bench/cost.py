@@ -5,6 +5,18 @@
 Two daemons get the same requests in turn. One's namespace has `size` each of runs, sessions, state keys,
 facts, questions and logged calls, and the other's has ten times as many. A row is the median CPU time of the
 daemon, in all its threads, for one request. That of Redis is not counted.
+
+These are known to grow, and with what:
+
+- A listing whose `offset` is a count: that count. One for a token with a grant: the entries it may not see.
+- `context.assemble`, `context.explain`, `context.transcript` and `handoff.open`: the keys of the session's
+  and the namespace's state, hidden ones too. `state.list` of a session, on SQLite: that session's keys.
+- `memory.entity` and `memory.history`: that entity's facts, or that key's values.
+- `memory.forget`, and deleting a session that a recall has indexed: the namespace's search index.
+- A namespace's first `memory.recall`: the messages that are not indexed yet.
+- `namespaces.list`: the store, up to the latest 1,000 runs, sessions and so on.
+- `calls.list`: the call log, up to a few MB. By `tool`, or past a call that waited for approval: all of it.
+- A watch on Redis, which looks for lost notices every 2 seconds, or a second for each 250 keys: its keys.
 """
 
 import argparse

@@ -1,4 +1,7 @@
-"""Assembling a long conversation after one more message, against the least that sending it would cost."""
+"""Assembling a long conversation after one more message, against the least that sending it would cost.
+
+It is one `assemble` of about 320 messages with 17 tools. Anthropic's messages have signed thinking.
+"""
 
 import json
 from itertools import count

@@ -1,4 +1,9 @@
-"""Single calls: to a stdio server, from the memo, and to a WebSocket server."""
+"""Single calls: to a stdio server, from the memo, and to a WebSocket server.
+
+Calls go one at a time for a quarter of a second, on the blocking client, and then 64 in flight for as long,
+on the async one. The peers' clients are async, and all run on uvloop. Each call carries 200 bytes that no
+other has. For a cache hit the tool never answers the same twice, so an equal answer proves the hit.
+"""
 
 from contextlib import AsyncExitStack
 from functools import partial

@@ -1,4 +1,8 @@
-"""Code beside plans that do the same, and what each way of doing a data task puts in the prompt."""
+"""Code beside plans that do the same, and what each way of doing a data task puts in the prompt.
+
+The data task pages through 520 orders, joins them to 60 buyers, and writes a sum. Its tokens are Warmline's
+estimate of the tools' definitions and of each call and result, counted once.
+"""
 
 import warmline
 from bench.speed.lines import Line, Target, compare

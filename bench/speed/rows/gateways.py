@@ -1,4 +1,8 @@
-"""Warmline's gateway beside other gateways, over HTTP and over stdio, with one raw client for all."""
+"""Warmline's gateway beside other gateways, over HTTP and over stdio, with one raw client for all.
+
+Over HTTP each gateway is timed in the better of the two protocol eras. The client acknowledges each piece of
+a response at once, which spares mcp-compressor a 40 ms wait. mcp-proxy has no event store.
+"""
 
 import subprocess
 import sys

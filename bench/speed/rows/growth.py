@@ -1,4 +1,7 @@
-"""What ten times the servers, tools and clients cost. Each is varied alone, from one small set-up."""
+"""What ten times the servers, tools and clients cost. Each is varied alone, from one small set-up.
+
+Calls go round all the tools. Each client is a connection with one call in flight, and all are in one process.
+"""
 
 from contextlib import AsyncExitStack
 from itertools import cycle

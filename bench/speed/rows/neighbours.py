@@ -1,4 +1,8 @@
-"""Small calls while another client gives the daemon heavy work."""
+"""Small calls while another client gives the daemon heavy work.
+
+A small call is due every millisecond. Those that fall due during a slow one count with the time that they
+would have waited, so a stall shows in full.
+"""
 
 import select
 import subprocess

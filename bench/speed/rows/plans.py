@@ -1,4 +1,10 @@
-"""Durable plans. Warmline's steps make real calls; its peers' do nothing."""
+"""Durable plans. Warmline's steps make real calls; its peers' do nothing.
+
+The time is from sending the plan to its report, with parsing and checking. A chain hands its value on.
+LangGraph is compiled beforehand, and has the better of its two SQLite savers: with `durability="sync"`
+against the writes, and its default elsewhere. DBOS's fan-out is concurrent steps of one workflow, and is
+sampled once, after the rounds.
+"""
 
 import random
 from contextlib import AsyncExitStack

@@ -1,4 +1,9 @@
-"""What it costs to begin: the time to a first answer, idle memory, and imports."""
+"""What it costs to begin: the time to a first answer, idle memory, and imports.
+
+The time is from launch, with an empty state folder, to the answer of one tool call. Memory is resident memory
+shortly after, without the tool server. Imports are timed inside a new process. `import warmline` is lazy, so
+another line counts all that a first request needs.
+"""
 
 import asyncio
 import subprocess

@@ -1,4 +1,9 @@
-"""A new agent process makes 20 calls to the real filesystem and git servers."""
+"""A new agent process makes 20 calls to the real filesystem and git servers.
+
+The time is from launching the agent to its printed answers: 12 reads of files and 8 of git. "Parallel" sends
+them as one plan. Where a line does not say "memoized", the memo is passed by or empty.
+langchain-mcp-adapters is sampled once, after the rounds.
+"""
 
 import json
 import os

@@ -109,8 +109,8 @@ class Method:
     """One row of the method table.
 
     `serve` is a function of a class of handlers. It returns the result, or a coroutine if it has to wait, and
-    its docstring goes into the reference page. mypy checks that it takes `params`. `needs` has each parameter
-    that does what a tool does, with that tool, which a ticket must be granted to give the parameter.
+    its docstring's first paragraph goes into the reference page. mypy checks that it takes `params`. `needs`
+    has each parameter that does what a tool does, with that tool, which a ticket must be granted to give it.
     """
 
     def __init__(

@@ -1,7 +1,13 @@
 """Every method: its parameters, its handler, its result, its scope, and when it may be sent again.
 
-To add one, write a function in the class of handlers that has the parts it needs, add its row here, and run
-`make docs`. A new class of handlers is also constructed in `daemon/root.py`.
+To add one:
+
+1. Write its `Params`, and a function in the class of handlers that has the parts it needs. A new class of
+   handlers is also constructed in `daemon/root.py`.
+2. Add its row here, and run `make docs`.
+3. For the client, add a `@method` that returns a `ClientRequest` to a group in `client/methods/`.
+4. Give it a row in `attempts` of `tests/api/test_grants.py`, and new parameters a value in `SOUND` of
+   `tests/test_fuzz.py`. If a ticket may call it, say what each names in `tests/api/test_scopes.py`.
 """
 
 from __future__ import annotations

@@ -16,7 +16,7 @@ from warmline.base.values import matches
 
 
 class Scope(Enum):
-    """What a method reaches, and so who may call it. Each value is its line in the reference page."""
+    """What a method reaches, and so who may call it. Each value is its row in the reference page."""
 
     SOCKET = "only for the socket"
     ADMIN = "only for admin"

@@ -2,6 +2,8 @@
 
 A thread would not do. It shares the interpreter, which a library may hold for seconds, and cannot be stopped.
 Work is tried in the daemon first, and raises `TooSlow` there if it may outlast a few milliseconds.
+
+A worker may use 1GB plus 16 times `limits.message`, and is killed if its request is cancelled.
 """
 
 from __future__ import annotations

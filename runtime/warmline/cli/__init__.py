@@ -86,6 +86,12 @@ def _warmline() -> None:
     """Keep an agent's tools warm, and run its calls and plans through one daemon.
 
     New here? Try `warmline demo`.
+
+    \b
+    For completion, add your shell's line to its start-up file:
+      eval "$(_WARMLINE_COMPLETE=bash_source warmline)"
+      eval "$(_WARMLINE_COMPLETE=zsh_source warmline)"
+      _WARMLINE_COMPLETE=fish_source warmline | source
     """
 
 

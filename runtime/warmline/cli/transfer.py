@@ -32,7 +32,11 @@ _file = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @options.config
 @options.json
 def export(file: Path, config: Path | None, as_json: bool) -> None:
-    """Write all stored data to a backup file."""
+    """Write all stored data to a backup file.
+
+    The file appears whole or not at all, with mode 0600, and replaces only an earlier backup. An export that
+    is killed leaves a hidden .partial file beside it, which you can delete.
+    """
     from warmline.results import handles
     from warmline.sessions import identity
 

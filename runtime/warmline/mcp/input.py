@@ -1,4 +1,9 @@
-"""A server's requests for input, in the form that both eras share: `{method, params}` under a key. No I/O."""
+"""A server's requests for input, in the form that both eras share: `{method, params}` under a key. No I/O.
+
+Each door supplies an `InputSource`: `api/input.py`, `listeners/gateway/input.py` or `runs/input.py`. In the
+handshake era `upstream/input.py` finds the call that a request belongs to. In the stateless era
+`dispatch/send.py` repeats the call with the answers.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Writes one run's changes to the store, in order and in batches. Only `sync` waits for the disk."""
+"""Writes one run's changes to the store, in order and in batches. Only `sync` waits for the disk.
+
+It holds steps' states and not the scheduler's events, so a stored run outlives changes to the scheduler.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Opens the kind of store that the settings ask for."""
+"""Opens the kind of store that the settings ask for.
+
+To add a kind, implement `Store` of `base.py`, with `shared` set if daemons share it. Accept its URL in
+`config/store_url.py`, and choose it here. `cli/transfer.py` takes any store with a URL to be readable beside
+a daemon. Add it to the fixture in `tests/store/conftest.py`, so that the contract's tests hold it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Opening the channel to one server: a child's stdio, a WebSocket, HTTP, or a kit server's socket."""
+"""Opening the channel to one server: a child's stdio, a WebSocket, HTTP, or a kit server's socket.
+
+To add a carrier, implement `Channel` of `rpc/peer.py`, as `rpc/websocket.py` and `streamable.py` do, and open
+it here. Allow it in `transport` of `config/settings.py` and the schemes of `config/servers.py`, and add it to
+`tests/promises/test_every_route.py`. Call `peer.fail` with `Undelivered` (`retry.py`) only if the server
+provably did not act.
+"""
 
 from __future__ import annotations
 

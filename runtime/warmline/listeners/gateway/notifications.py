@@ -2,6 +2,13 @@
 
 A connection to a server is shared, and a notification does not say whom it is for. So none is passed on
 to a client that did not ask for it, or whose grant does not cover its server.
+
+- A change of tools goes to every client that listens, and one of prompts or resources to those whose grant
+  covers the whole server. An update of a resource goes to those that subscribed to it on that server.
+- A log message during a call goes to the callers in flight on that connection, from each one's level up. One
+  that is no administrator gets it only if it is provably theirs: over Streamable HTTP, or with
+  `isolate: session`. Any other log message goes to administrators of the handshake era.
+- What an isolated server says reaches only its own session or project.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""The sessions of MCP clients that speak the handshake era over HTTP."""
+"""The sessions of MCP clients that speak the handshake era over HTTP.
+
+An `Mcp-Session-Id` is valid for one grant and path. It survives a restart of the daemon; its log level and
+subscriptions do not. A second GET stream replaces the first, and no stream is replayed after a break.
+"""
 
 from __future__ import annotations
 

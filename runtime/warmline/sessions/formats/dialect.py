@@ -1,4 +1,10 @@
-"""What each provider's module supplies, and what they share for reading and copying a provider's JSON."""
+"""What each provider's module supplies, and what they share for reading and copying a provider's JSON.
+
+To add a format, name it in `base/formats.py`. Write a `Dialect` with all of the provider's rules for
+messages, and list it in `writer.py`. mypy then asks for its form of a tool (`dispatch/shapes.py`). If its
+SDK's arguments differ from those of chat completions, add a row to `client/providers.py`. Give it a checker
+and a generator of histories in `tests/providers/`, so that the property tests hold it.
+"""
 
 from __future__ import annotations
 

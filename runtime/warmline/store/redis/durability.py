@@ -1,4 +1,7 @@
-"""Whether Redis, as it is set up, could lose a commit that it has acknowledged."""
+"""Whether Redis, as it is set up, could lose a commit that it has acknowledged.
+
+What only `CONFIG` can tell, such as the fsync setting, is null where that command is denied.
+"""
 
 from __future__ import annotations
 

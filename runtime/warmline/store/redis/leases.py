@@ -1,4 +1,8 @@
-"""The leases that this daemon holds, and their renewal."""
+"""The leases that this daemon holds, and their renewal.
+
+A lease lasts by Redis's clock. One that has run out is good until another daemon claims it, and from then on
+Redis refuses the former holder's commits.
+"""
 
 from __future__ import annotations
 
