@@ -13,6 +13,8 @@ from tests.harness import until
 from tests.redis_servers import RedisServer
 from warmline.base.caller import Caller
 from warmline.base.errors import Conflict, NotFound, Unavailable
+from warmline.context.call_records import CallRecords
+from warmline.dispatch.keys import Keys
 from warmline.results.handles import ResultStore
 from warmline.sessions.catalog import SessionCatalog
 from warmline.sessions.forks import Forks
@@ -113,7 +115,8 @@ class Parts:
         self.results = ResultStore(self.store)
         self.sessions = SessionCatalog(self.store, self.results)
         self.history = HistoryStore(self.sessions)
-        self.forks = Forks(self.sessions, StateStore(self.store, self.sessions.holds))
+        calls = CallRecords(self.sessions, Keys(self.store, self.sessions.results))
+        self.forks = Forks(self.sessions, StateStore(self.store, self.sessions.holds), calls.copying)
 
     async def fill(self, name="parent"):
         """Store two results and name them, as `run_tools` does."""

@@ -190,7 +190,7 @@ class SessionHandlers:
                 return {"length": head.length}
             if await self._sessions.store.scan(session.partition, OPENED, limit=1):
                 raise Conflict("The session has hand-offs, which truncating would orphan. Fork it instead.")
-            await self._tool_runner.forget(session)
+            await self._tool_runner.forget(session, params.length)
             session, head = await self._forks.truncate(session, params.length, head.length)
         self._compactor.schedule_if_due(session, head)
         return {"length": head.length}

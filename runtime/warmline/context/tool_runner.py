@@ -22,6 +22,7 @@ from warmline.base.errors import (
 )
 from warmline.base.formats import Format
 from warmline.base.values import Json, Object
+from warmline.context.call_records import CallRecord, CallRecords, key_of, record_name
 from warmline.context.loading import shortened_notice
 from warmline.dispatch import resolve
 from warmline.dispatch.call import Call, Key, Outcome
@@ -41,6 +42,10 @@ from warmline.store.base import Commit, Record, StoredRecord, retry_on_conflict
 
 _LAST_REQUEST = "answered"
 _UNSEALED = "unsealed"
+_ANSWERED_BEFORE = (
+    "This call was answered before the session was forked or cut, and its result is not kept. "
+    "It was not sent again. Check whether it took effect."
+)
 
 
 class _LastToolRequest(StoredRecord, tag="tool-request"):
@@ -88,6 +93,7 @@ class _PendingCall:
     open: OpenCall
     call: ToolCall
     format: Format
+    record: CallRecord
     writes: bool = False
     refusal: WarmlineError | None = None
     """Why it is not to be run."""
@@ -99,7 +105,10 @@ class _PendingCall:
 
 
 class ToolRunner:
-    def __init__(self, sessions: SessionCatalog, history: HistoryStore, dispatcher: Dispatcher) -> None:
+    def __init__(
+        self, sessions: SessionCatalog, history: HistoryStore, dispatcher: Dispatcher, calls: CallRecords
+    ) -> None:
+        self._calls = calls
         self._sessions = sessions
         self._history = history
         self._dispatcher = dispatcher
@@ -136,7 +145,9 @@ class ToolRunner:
                     [pending.report for pending in answered],
                     [pending.question for pending in calls if pending.question],
                 )
-                unsealed += [_key(session, pending.open) for pending in answered if pending.writes]
+                for pending in answered:
+                    if pending.writes or pending.record.shared_key:
+                        unsealed.append(key_of(session, pending.open, pending.record))
                 if answered:
                     await self._append(session, answered, done, unsealed)
             except (Unavailable, asyncio.CancelledError) as error:
@@ -151,26 +162,27 @@ class ToolRunner:
                 await self._seal(session, unsealed)
             return done.results, done.questions
 
-    async def forget(self, session: Session) -> None:
-        """Erase the outcomes that a crash left under their keys."""
+    async def forget(self, session: Session, start: int = 0) -> None:
+        """Erase the outcomes that are left under the keys of its calls, from the message at `start`."""
         [leftover] = await self._sessions.read(session, _UNSEALED)
-        waiting = [_key(session, call) for call in (await self._history.head(session)).waiting]
-        await self._seal(session, waiting + _read_unsealed(leftover))
+        await self._seal(session, await self._calls.held_keys(session, start) + _read_unsealed(leftover))
 
     async def _seal(self, session: Session, keys: list[str]) -> None:
         for key in keys:
-            await self._keys.seal(session.partition.namespace, key)
+            await self._keys.seal(session.partition.namespace, key, session.alias)
         if keys:
             await self._sessions.write(session, Commit(session.partition, deletes=[_UNSEALED], durable=False))
 
     async def _pending_calls(self, request: ToolRequest) -> list[_PendingCall]:
         session = request.session
         calls = []
-        for index, waiting in groupby((await self._history.head(session)).waiting, lambda call: call.message):
+        waiting = (await self._history.head(session)).waiting
+        known = dict(zip(waiting, await self._calls.read(session, waiting), strict=True))
+        for index, of_message in groupby(waiting, lambda call: call.message):
             for message in await self._history.messages(session, index, index + 1):
                 calls += [
-                    _PendingCall(call, message.calls[call.place], message.format or "openai")
-                    for call in waiting
+                    _PendingCall(call, message.calls[call.place], message.format or "openai", known[call])
+                    for call in of_message
                 ]
         for pending in calls:
             name = await self._look_up(pending, request.caller)
@@ -228,7 +240,7 @@ class ToolRunner:
 
     async def _call(self, pending: _PendingCall, request: ToolRequest) -> Outcome:
         session = request.session
-        key = Key(_key(session, pending.open), session.partition)
+        key = Key(key_of(session, pending.open, pending.record), session.alias)
         call_key = key if pending.writes else None
         call = Call(
             request.caller,
@@ -248,17 +260,25 @@ class ToolRunner:
         return outcome
 
     async def _perform(self, pending: _PendingCall, request: ToolRequest) -> None:
-        pending.report = {"call_id": pending.call.id, "tool": pending.call.name}
-        outcome = await self._call(pending, request)
-        if outcome.waits_for:
-            pending.question = outcome.waits_for
-            return
-        pending.failure = outcome.failure
-        if error := outcome.sent.error:
-            pending.report["error"] = error.brief()
-            text = Text(f"Error ({error.kind}): {pending.report['error']['message']}")
-            pending.result = ToolResult(pending.call.id, (text,), is_error=True)
-            return
+        record = pending.record
+        cached = False
+        if not (record.error or record.shown):
+            if record.answered and pending.writes:
+                record.error = record.failure = OutcomeUnknown(_ANSWERED_BEFORE).brief()
+            else:
+                outcome = await self._call(pending, request)
+                if outcome.waits_for:
+                    pending.question = outcome.waits_for
+                    return
+                cached = outcome.cached
+                record.failure = outcome.failure
+                if outcome.sent.error:
+                    record.error = outcome.sent.error.brief()
+                else:
+                    record.shown = await self._shown(outcome, request)
+        _answer(pending, cached)
+
+    async def _shown(self, outcome: Outcome, request: ToolRequest) -> Object:
         result = outcome.answer()
         value = result.value
         if result.content and value is result.content:
@@ -272,9 +292,7 @@ class ToolRunner:
             shown |= await view.of(
                 value, self._sessions.results, caller.namespace, content=content, holder=holder
             )
-        pending.report |= {"value": shown["value"], "cached": outcome.cached}
-        pending.report |= {name: shown[name] for name in ("handle", "warning") if shown.get(name)}
-        pending.result = ToolResult(pending.call.id, tuple(_content(shown)))
+        return shown
 
     async def _append(
         self, session: Session, calls: list[_PendingCall], done: _LastToolRequest, unsealed: list[str]
@@ -292,11 +310,16 @@ class ToolRunner:
             if len({pending.call.id for pending in due}) < len(due):
                 # A result answers the latest call with its id, so the latest message's results go first.
                 due.sort(key=lambda pending: -pending.open.message)
+            kept = {}
+            for pending in due:
+                if pending.writes:
+                    record = msgspec.structs.replace(pending.record, shared_key=None, answered=True)
+                    kept[record_name(pending.open)] = values.encode(record)
             messages = []
             for (_, format), group in groupby(due, lambda pending: (pending.open.message, pending.format)):
                 results = [pending.result for pending in group if pending.result]
                 messages += parse(format, formats.result_messages(format, results))
-            await self._history.append_after(session, head, Addition(messages, puts=puts))
+            await self._history.append_after(session, head, Addition(messages, puts=puts | kept))
 
         await retry_on_conflict(attempt)
 
@@ -309,8 +332,21 @@ def _may_be_called(request: ToolRequest, full_name: str) -> bool:
     return values.matches(full_name, globs) or values.matches(legal_name(full_name), globs)
 
 
-def _key(session: Session, call: OpenCall) -> str:
-    return f"session/{session.uid}/{call.message}/{call.place}"
+def _answer(pending: _PendingCall, cached: bool) -> None:
+    """Give it the report and the result of the outcome in its record."""
+    record = pending.record
+    pending.failure = record.failure
+    pending.report = {"call_id": pending.call.id, "tool": pending.call.name}
+    if record.error:
+        pending.report["error"] = record.error
+        text = Text(f"Error ({record.error['kind']}): {record.error['message']}")
+        pending.result = ToolResult(pending.call.id, (text,), is_error=True)
+        return
+    shown = record.shown
+    assert shown
+    pending.report |= {"value": shown["value"], "cached": cached}
+    pending.report |= {name: shown[name] for name in ("handle", "warning") if shown.get(name)}
+    pending.result = ToolResult(pending.call.id, tuple(_content(shown)))
 
 
 def _not_sent_after(failed_write: _PendingCall) -> Cancelled:

@@ -43,6 +43,7 @@ from warmline.config.protected import protect
 from warmline.config.settings import Config, Http, Limits, Settings
 from warmline.context.assembler import Assembler
 from warmline.context.assemblies import Assemblies
+from warmline.context.call_records import CallRecords
 from warmline.context.compactor import Compactor
 from warmline.context.explain import Explainer
 from warmline.context.loading import SessionLoader
@@ -133,7 +134,8 @@ class Daemon:
         self._memory = Memory(sessions, settings.state_dir / "index", self._embedder)
         facts = self._memory.facts
         history = HistoryStore(sessions)
-        forks = Forks(sessions, self._state)
+        call_records = CallRecords(sessions, self._dispatcher.keys)
+        forks = Forks(sessions, self._state, call_records.copying)
         loader = SessionLoader(sessions, history)
         self._compactor = Compactor(sessions, loader, lambda: self._settings().context)
         history.on_growth.append(self._compactor.schedule_if_due)
@@ -149,7 +151,7 @@ class Daemon:
         )
         explainer = Explainer(history, self._state, facts, assembler, assemblies)
         transcripts = Transcripts(sessions, history, assembler, assemblies)
-        tool_runner = ToolRunner(sessions, history, self._dispatcher)
+        tool_runner = ToolRunner(sessions, history, self._dispatcher, call_records)
         opener = HandoffOpener(sessions, self._state, history, self._registry, self._embedder)
         handoffs = Handoffs(sessions, history)
         eraser = Eraser(

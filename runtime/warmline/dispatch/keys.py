@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
@@ -18,7 +18,15 @@ from msgspec import structs
 
 from warmline.base import values
 from warmline.base.caller import STARTS_RUN
-from warmline.base.errors import Cancelled, Conflict, OutcomeUnknown, Unavailable, WarmlineError, from_kind
+from warmline.base.errors import (
+    Cancelled,
+    Conflict,
+    NotFound,
+    OutcomeUnknown,
+    Unavailable,
+    WarmlineError,
+    from_kind,
+)
 from warmline.base.tasks import Tasks, run_in_thread_if
 from warmline.base.values import Object
 from warmline.config.settings import Effect
@@ -26,12 +34,25 @@ from warmline.dispatch.call import Call, Key, Outcome, in_doubt, refused
 from warmline.dispatch.effects import TRAITS
 from warmline.dispatch.tool import RegisteredTool
 from warmline.results.handles import ResultStore
-from warmline.store.base import CheckFailed, Commit, Leased, Partition, PartitionEntry, Store, StoredRecord
+from warmline.store.base import (
+    CheckFailed,
+    Commit,
+    Leased,
+    Partition,
+    PartitionEntry,
+    Record,
+    Store,
+    StoredRecord,
+    retry_on_conflict,
+)
 from warmline.upstream.sending import Answered, LateReply, NeedsInput, NotSent, Sent, Unknown
 
 KIND = "key"
 _POLL = 0.05
 _RETRY = 1.0
+_SHARERS = "sharers"
+_CREATION_SECONDS = 60
+"""A holder shares a key before it is made, so for this long it counts as if it existed."""
 
 Perform: TypeAlias = Callable[[Call], Awaitable[Outcome]]
 
@@ -67,6 +88,22 @@ class KeyRecord(StoredRecord, tag="key"):
     @property
     def may_be_sent_again(self) -> bool:
         return self.effect is None or TRAITS[self.effect].repeatable
+
+
+class _Sharers(StoredRecord, tag="key-sharers"):
+    """The holders that have the key's call and no answer to it, each with when it began to."""
+
+    holders: list[tuple[Partition, float]]
+
+
+def _read_sharers(record: Record | None) -> dict[Partition, float]:
+    if record is None:
+        return {}
+    return dict(msgspec.json.decode(record.value, type=_Sharers).holders)
+
+
+def _write_sharers(since: dict[Partition, float]) -> bytes:
+    return values.encode(_Sharers(list(since.items())))
 
 
 _read_record = msgspec.json.Decoder(KeyRecord).decode
@@ -155,17 +192,51 @@ class Keys:
         head = _read_record(record.value)
         return head.has_outcome or head.may_have_been_sent
 
-    async def seal(self, namespace: str, key: str) -> None:
-        """Erase an outcome that is now kept elsewhere. The key stays used."""
+    async def share(self, namespace: str, key: str, holders: Sequence[Partition]) -> None:
+        """Keep the key and its outcome until each of the holders has sealed it or is gone."""
         partition = Partition(KIND, namespace, key)
-        [record] = await self._store.get(partition, ["head"])
-        if record is None:
-            return
-        head = _read_record(record.value)
-        if head.handle:
-            await self._results.disown(namespace, head.handle, partition)
-        used = KeyRecord(head.fingerprint, error=Conflict("This call is already answered.").brief())
-        await self._store.commit(Commit(partition, {"head": values.encode(used)}, durable=False))
+
+        async def attempt() -> None:
+            [record] = await self._store.get(partition, [_SHARERS])
+            since = dict.fromkeys(holders, time.time()) | _read_sharers(record)
+            puts = {_SHARERS: _write_sharers(since)}
+            await self._store.commit(Commit(partition, puts, versions={_SHARERS: _version(record)}))
+
+        await retry_on_conflict(attempt)
+
+    async def seal(self, namespace: str, key: str, holder: Partition) -> None:
+        """The holder is done with the outcome. Erase it, unless another needs it.
+
+        The key stays used.
+        """
+        partition = Partition(KIND, namespace, key)
+
+        async def attempt() -> None:
+            record, sharers = await self._store.get(partition, ["head", _SHARERS])
+            others = await self._living_sharers(sharers)
+            others.pop(holder, None)
+            puts = {}
+            if sharers:
+                puts[_SHARERS] = _write_sharers(others)
+            if record and not others:
+                head = _read_record(record.value)
+                if head.handle:
+                    await self._results.disown(namespace, head.handle, partition)
+                error = OutcomeUnknown("This call was made before, and its outcome is erased.")
+                puts["head"] = values.encode(KeyRecord(head.fingerprint, error=error.brief()))
+            if puts:
+                versions = {_SHARERS: _version(sharers)}
+                await self._store.commit(Commit(partition, puts, versions=versions, durable=False))
+
+        await retry_on_conflict(attempt)
+
+    async def _living_sharers(self, record: Record | None) -> dict[Partition, float]:
+        living = {}
+        for holder, since in _read_sharers(record).items():
+            [head] = await self._store.get(holder, ["head"])
+            if head or time.time() - since < _CREATION_SECONDS:
+                living[holder] = since
+        return living
 
     async def recover(self) -> list[str]:
         """Free the keys that a dead daemon held, and name the tools of the writes that it had in flight."""
@@ -186,8 +257,11 @@ class Keys:
         holder = _read_record(entry.head.value).holder if entry.head else None
         if holder and (await self._store.get(holder, ["head"]))[0]:
             return False
+        [sharers] = await self._store.get(entry.partition, [_SHARERS])
+        if await self._living_sharers(sharers):
+            return False
         with suppress(Leased, CheckFailed):
-            unchanged = {"head": entry.head.version if entry.head else 0}
+            unchanged = {"head": _version(entry.head), _SHARERS: _version(sharers)}
             await self._store.commit(Commit(entry.partition, drop=True, claim=True, versions=unchanged))
             return True
         return False
@@ -284,7 +358,13 @@ class Keys:
     async def _record_end(self, claim: _Claim, sent: Sent | None) -> None:
         head = await self._with_outcome(claim.partition, claim.head, sent)
         did_nothing = not (head.has_outcome or head.may_have_been_sent)
-        commit = Commit(claim.partition, {"head": values.encode(head)}, drop=did_nothing, stamp=time.time())
+        commit = Commit(claim.partition, stamp=time.time())
+        if not did_nothing:
+            commit.puts = {"head": values.encode(head)}
+        elif head.holder:
+            commit.deletes = ["head"]  # Its sharers must stay.
+        else:
+            commit.drop = True
         commit.fence = claim.fence
         commit.release = True
         version = await self._store.commit(commit)
@@ -328,8 +408,17 @@ class Keys:
             error = from_kind(head.error["kind"], head.error["message"], tool=call.tool)
             unknown = error.kind == OutcomeUnknown.kind
             return Outcome(Unknown(error) if unknown else Answered({}, error), writes)
-        result = await self._results.get(partition.namespace, head.handle) if head.handle else head.result
+        result = head.result
+        if head.handle:
+            try:
+                result = await self._results.get(partition.namespace, head.handle)
+            except NotFound:
+                return _doubt(call.tool, "It was made before, and its result is erased.")
         return Outcome(Answered(result or {}, warning=head.warning), writes)
+
+
+def _version(record: Record | None) -> int:
+    return record.version if record else 0
 
 
 def _partition(call: Call, key: Key) -> Partition:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import secrets
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import lru_cache
-from string import ascii_lowercase
 from weakref import WeakValueDictionary
 
 from warmline.base import access, values
@@ -20,7 +18,7 @@ from warmline.results.handles import ResultStore
 from warmline.sessions import holds, records
 from warmline.sessions.cleanup import Cleanup
 from warmline.sessions.holds import Holds
-from warmline.sessions.identity import ALIAS, KIND, UID_RECORD, Session, missing, version_of
+from warmline.sessions.identity import ALIAS, KIND, UID_RECORD, Session, missing, new_session, version_of
 from warmline.sessions.owner_cache import OwnerCache
 from warmline.sessions.records import SessionHead
 from warmline.store import listing
@@ -147,6 +145,7 @@ class SessionCatalog:
         origin: Session | None = None,
         *,
         replacing: Mapping[str, int] | None = None,
+        uid: str | None = None,
     ) -> Session:
         """Make it whole, with a hold on each result that it names, or not at all.
 
@@ -154,7 +153,7 @@ class SessionCatalog:
         An empty session with no owner is durable only with the next durable commit.
         `replacing` is for `replace`: the versions of the records of the session that is there.
         """
-        uid = "".join(secrets.choice(ascii_lowercase) for _ in range(9))
+        uid = uid or new_session(partition).uid
         new = Session(partition, uid, 0)
         named = await holds.named_in(partition.namespace, [*messages, *puts.values()])
         puts = {**puts, **holds.records(named), UID_RECORD: uid.encode(), "head": values.encode(head)}
@@ -255,6 +254,7 @@ class SessionCatalog:
         puts: Mapping[str, bytes],
         messages: Sequence[bytes],
         versions: Mapping[str, int],
+        uid: str,
     ) -> Session:
         """Erase it as `delete` does, and make another of its name in the same commit.
 
@@ -263,7 +263,9 @@ class SessionCatalog:
         [changed] = await self.read(session, holds.CHANGED)
         checks = {**versions, UID_RECORD: session.uid_version, holds.CHANGED: version_of(changed)}
         async with self._cleanup.if_gone_after(session, await self.holds.listed(session)):
-            new = await self.create(session.partition, head, puts, messages, session, replacing=checks)
+            new = await self.create(
+                session.partition, head, puts, messages, session, replacing=checks, uid=uid
+            )
         for forget in self.on_erase:
             await forget(session)
         return new

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import TypeAlias
 
 import msgspec
 
@@ -11,13 +14,18 @@ from warmline.base import values
 from warmline.base.errors import Conflict, InvalidRequest, NotFound, did_you_mean
 from warmline.sessions import records, sent, state
 from warmline.sessions.catalog import SessionCatalog
-from warmline.sessions.identity import Session, version_of
+from warmline.sessions.identity import Session, new_session, version_of
 from warmline.sessions.records import SessionHead, StoredMessage
 from warmline.sessions.sent import SentRequests
 from warmline.sessions.state import StateEntry, StateStore
 from warmline.store.base import CheckFailed, Commit, StoredRecord, retry_on_conflict
 
 _PREFIX = "checkpoint/"
+
+CopyCalls: TypeAlias = Callable[
+    [Session, Session, SessionHead], AbstractAsyncContextManager[dict[str, bytes]]
+]
+"""Given a session, its copy and the copy's head: the records that keep the copy from repeating a write."""
 
 
 class Checkpoint(StoredRecord, tag="checkpoint"):
@@ -32,7 +40,8 @@ class Checkpoint(StoredRecord, tag="checkpoint"):
 
 
 class Forks:
-    def __init__(self, sessions: SessionCatalog, state: StateStore) -> None:
+    def __init__(self, sessions: SessionCatalog, state: StateStore, copy_calls: CopyCalls) -> None:
+        self._copy_calls = copy_calls
         self._sessions = sessions
         self._state = state
 
@@ -51,8 +60,12 @@ class Forks:
         length = at if isinstance(at, int) else point.length
         head, puts, entries = await self._copy(session, point, length)
         partition = session.partition._replace(name=into)
+        new = new_session(partition)
         try:
-            fork = await self._sessions.create(partition, head, puts, entries, origin=session)
+            async with self._copy_calls(session, new, head) as calls:
+                fork = await self._sessions.create(
+                    partition, head, puts | calls, entries, session, uid=new.uid
+                )
         except CheckFailed:
             raise Conflict(
                 f"There is already a session '{into}'. Choose another name, or delete it."
@@ -80,7 +93,10 @@ class Forks:
                 if msgspec.json.decode(record.value, type=Checkpoint).length <= length:
                     puts[key] = record.value
             versions = {"head": head_record.version, state.CHANGED: version_of(changed)}
-            return await self._sessions.replace(session, head, puts, entries, versions), head
+            new = new_session(session.partition)
+            async with self._copy_calls(session, new, head) as calls:
+                new = await self._sessions.replace(session, head, puts | calls, entries, versions, new.uid)
+            return new, head
 
         return await retry_on_conflict(attempt)
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+import secrets
 from dataclasses import dataclass, field
+from string import ascii_lowercase
 
 from warmline.base.errors import NotFound
 from warmline.store.base import Partition, Record
@@ -30,6 +32,11 @@ class Session:
     def alias(self) -> Partition:
         """The holder of the session's results, since it is made first and is never reused."""
         return Partition(ALIAS, self.partition.namespace, self.uid)
+
+
+def new_session(partition: Partition) -> Session:
+    """One that is yet to be made."""
+    return Session(partition, "".join(secrets.choice(ascii_lowercase) for _ in range(9)), 0)
 
 
 def missing(partition: Partition) -> NotFound:
