@@ -171,6 +171,29 @@ def test_entries_too_large_for_the_result_of_a_watch_follow_as_events(wl):
     assert events(wl, 1) == [{"key": "c", "version": 1, "value": "c" * 3_000_000}]
 
 
+@in_both_scopes
+def test_deleting_leaves_no_value_in_the_stores_files(running, wl, scope):
+    wl.ask("state.set", key="kept", value="giraffe", **scope)
+    for n in range(6):
+        for key in ("one", "job/a", "committed"):
+            wl.ask("state.set", key=key, value=f"zebra-{n}", hidden=key == "job/a", **scope)
+        wl.ask("sessions.append", session="s", messages=[{"role": "user", "content": "go"}])
+        assembly = wl.ask("context.assemble", session="s", format="anthropic")["assembly"]
+        wl.ask("sessions.append", session="s", messages=[{"role": "assistant", "content": "ok"}])
+    if not scope:
+        wl.ask("sessions.checkpoint", session="s", name="c")
+        wl.ask("sessions.fork", session="s", into="fork")
+    wl.ask("state.set", key="job/expired", value="zebra", ttl="1ms", **scope)
+    wl.ask("state.delete", key="one", **scope)
+    wl.ask("state.commit", writes=[{"key": "committed", "delete": True}], **scope)
+    wl.ask("state.delete", prefix="job/", **scope)
+    assert not any(b"zebra" in path.read_bytes() for path in running.state_dir.glob("store.db*"))
+    assert wl.ask("context.explain", session="s", text="giraffe", assembly=assembly)["verdict"] == "present"
+    assert wl.ask("context.explain", session="s", text="job/a")["verdict"] == "stale"
+    assert "giraffe" in str(wl.ask("context.assemble", session="s", format="anthropic")["messages"])
+    assert wl.ask("state.set", key="one", value=1, if_version=0, **scope) == {"version": 7}
+
+
 @pytest.fixture
 async def store(tmp_path):
     yield (opened := await SqliteStore.open(tmp_path / "store.db"))

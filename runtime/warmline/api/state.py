@@ -137,6 +137,7 @@ class StateHandlers:
     async def delete_state(self, client: ClientConnection, params: DeleteState) -> Object:
         """Delete a key, or all the keys with a prefix at once. An absent key is no error."""
         _check_scope(client.caller, params)
+        prefix = None
         if params.key is not None:
             writes = [Write(params.key, delete=True, if_version=params.if_version)]
         elif params.prefix is None:
@@ -146,9 +147,10 @@ class StateHandlers:
                 "`if_version` belongs to one key. Give `key`, or use state.commit for several."
             )
         else:
-            entries = await self._find(client, params, None, params.prefix)
+            prefix = params.prefix
+            entries = await self._find(client, params, None, prefix)
             writes = [Write(entry.key, delete=True) for entry in entries]
-        return {"deleted": len(await self._commit(client, params, writes))}
+        return {"deleted": len(await self._commit(client, params, writes, prefix))}
 
     def watch_state(self, client: ClientConnection, params: StateSelection) -> Awaitable[Object]:
         """The entries now, then an `event` notification for each change, expiry included.
@@ -232,8 +234,9 @@ class StateHandlers:
             yield entry
 
     async def _commit(
-        self, client: ClientConnection, scope: StateScope, writes: Sequence[Write]
+        self, client: ClientConnection, scope: StateScope, writes: Sequence[Write], prefix: str | None = None
     ) -> dict[str, int]:
+        """Then erase the values of the keys that it deletes, or of all those with `prefix` that are gone."""
         caller = client.caller
         _check_scope(caller, scope)
         session = None
@@ -242,7 +245,12 @@ class StateHandlers:
             if only_deletes and await self._sessions.find(caller, scope.session, scope.owner) is None:
                 return {}
             session = await self._sessions.open(caller, scope.session, scope.owner)
-        return await self._state.commit(caller.namespace, session, writes)
+        versions = await self._state.commit(caller.namespace, session, writes)
+        if prefix is not None:
+            await self._state.erase(caller.namespace, session, None, prefix)
+        elif deleted := [write.key for write in writes if write.delete]:
+            await self._state.erase(caller.namespace, session, deleted)
+        return versions
 
 
 def _check_scope(caller: Caller, scope: StateScope) -> None:

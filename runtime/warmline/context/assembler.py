@@ -260,7 +260,7 @@ def _describe_state(entries: Sequence[StateEntry], scope: str, record: AssemblyR
         if tail.state_element(entry) not in elements:
             continue
         fields = structs.asdict(entry)
-        del fields["ended"], fields["first_version"]
+        del fields["ended"], fields["first_version"], fields["erased"]
         described.append({"scope": scope, **fields})
     return described
 

@@ -6,6 +6,7 @@ little more than its tail. A small partition for each period tells the sweep whe
 
 from __future__ import annotations
 
+import asyncio
 import os
 import re
 import time
@@ -13,6 +14,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from hashlib import blake2b
 from zlib import crc32
 
@@ -31,7 +33,8 @@ from warmline.sessions.formats import Rendered, RequestMemo, cache_marks
 from warmline.sessions.identity import Session
 from warmline.sessions.message import Message, Text
 from warmline.sessions.records import StoredMessage
-from warmline.store.base import Commit, Partition, PartitionEntry, StoredRecord
+from warmline.sessions.state import DeletedValues
+from warmline.store.base import Commit, Partition, PartitionEntry, Record, StoredRecord, retry_on_conflict
 
 KIND = "assemblies"
 _ID = re.compile(r"a_([a-z]{9})_([0-9a-f]+)_([0-9a-f]+)")
@@ -40,6 +43,8 @@ _LAST = "assembly"
 _REMEMBERED = 4096
 _ENTRIES_PER_PART = 32
 _OWN_PART_BYTES = 1024
+_STATE_PART_OPENINGS = (b'{"record":"assembly-list","items":[{"scope":', b'[{"scope":')
+"""Today's and format 1's. They spare an erasure the decoding of the other parts."""
 _THINKING_DROPPED = "it is signed for a request that this one may not begin with"
 
 
@@ -336,6 +341,23 @@ class Assemblies:
                     found.append(f"a_{session.uid}_{period}_{number}")
         return found[::-1]
 
+    async def erase_state(self, session: Session, deleted: DeletedValues) -> None:
+        """Take those values out of the assemblies that are still kept."""
+        after = _prefix(f"{int(deleted.since):08x}")
+        while after := await retry_on_conflict(partial(self._erase_page, session, deleted, after)):
+            pass
+
+    async def _erase_page(self, session: Session, deleted: DeletedValues, after: str) -> str:
+        """Gives the key to go on from, or nothing after the last page."""
+        page = await self._sessions.store.scan(session.partition, "assembly/", after=after, limit=200)
+        puts = await asyncio.to_thread(_without_state, page, deleted)
+        if puts:
+            versions = {key: page[key].version for key in puts}
+            await self._sessions.write(
+                session, Commit(session.partition, puts, versions=versions, durable=False)
+            )
+        return next(reversed(page), "")
+
     async def expire(self, entry: PartitionEntry) -> bool:
         uid, _, period = entry.partition.name.partition("_")
         if session := await self._sessions.by_uid(entry.partition.namespace, uid):
@@ -346,6 +368,26 @@ class Assemblies:
                     )
         await self._sessions.store.commit(Commit(entry.partition, drop=True))
         return True
+
+
+def _without_state(records: Mapping[str, Record], deleted: DeletedValues) -> dict[str, bytes]:
+    """Those of the assemblies and parts that have a deleted value, without it."""
+    puts = {}
+    for key, record in records.items():
+        if "/made/" in key:
+            stored = _read_assembly(record.value)
+            lines = tail.erase_state(stored.lines, deleted)
+            if lines != stored.lines:
+                stored.lines = lines
+                puts[key] = values.encode(stored)
+        elif record.value.startswith(_STATE_PART_OPENINGS):
+            entries = _read_list_part(record.value)
+            kept = [
+                each for each in entries if not deleted.include(each["scope"], each["key"], each["version"])
+            ]
+            if kept != entries:
+                puts[key] = values.encode(_ListPart(kept))
+    return puts
 
 
 def _prefix(period: str) -> str:

@@ -274,6 +274,8 @@ def _why_unseen(index: int, record: AssemblyRecord | None) -> str:
 
 
 def _state_text(entry: StateEntry) -> str:
+    if entry.erased:
+        return entry.key
     return f"{entry.key}: {as_text(entry.value)}"
 
 

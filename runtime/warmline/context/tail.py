@@ -19,7 +19,7 @@ from warmline.base import values
 from warmline.base.values import Object, as_text
 from warmline.memory import messages
 from warmline.memory.recall import RecalledItem, clipped
-from warmline.sessions.state import StateEntry
+from warmline.sessions.state import DeletedValues, StateEntry
 from warmline.text.tokens import estimate
 
 Tier = Literal["prompt", "state", "memory"]
@@ -120,6 +120,17 @@ def state_lines(
 
 def state_element(entry: StateEntry) -> str:
     return f"state {entry.key}"
+
+
+def erase_state(lines: Iterable[TailLine], deleted: DeletedValues) -> list[TailLine]:
+    """The lines, with a notice in place of each deleted value."""
+    kept = []
+    for line in lines:
+        key = line.element.removeprefix("state ")
+        if line.tier == "state" and line.text and deleted.include(line.lifetime, key, line.version):
+            line = structs.replace(line, text=f"{key}: (a value that has since been deleted)")
+        kept.append(line)
+    return kept
 
 
 def is_current_state(line: TailLine) -> bool:

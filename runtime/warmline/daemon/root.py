@@ -47,6 +47,7 @@ from warmline.context.call_records import CallRecords
 from warmline.context.compactor import Compactor
 from warmline.context.explain import Explainer
 from warmline.context.loading import SessionLoader
+from warmline.context.state_copies import StateCopies
 from warmline.context.tool_runner import ToolRunner
 from warmline.context.transcript import Transcripts
 from warmline.daemon import upkeep
@@ -140,6 +141,8 @@ class Daemon:
         self._compactor = Compactor(sessions, loader, lambda: self._settings().context)
         history.on_growth.append(self._compactor.schedule_if_due)
         assemblies = Assemblies(sessions, lambda: self._settings().retention.assemblies)
+        state_copies = StateCopies(sessions, assemblies, lambda: self._settings().retention.assemblies)
+        self._state.on_erase.append(state_copies.erase)
         assembler = Assembler(
             sessions,
             loader,

@@ -20,7 +20,7 @@ from warmline.sessions.sent import SentRequests
 from warmline.sessions.state import StateEntry, StateStore
 from warmline.store.base import CheckFailed, Commit, StoredRecord, retry_on_conflict
 
-_PREFIX = "checkpoint/"
+CHECKPOINTS = "checkpoint/"
 
 CopyCalls: TypeAlias = Callable[
     [Session, Session, SessionHead], AbstractAsyncContextManager[dict[str, bytes]]
@@ -48,7 +48,9 @@ class Forks:
     async def checkpoint(self, session: Session, name: str) -> int:
         """Name the history and state as they are, in place of any checkpoint of that name."""
         now = await self._snapshot(session)
-        await self._sessions.write(session, Commit(session.partition, {_PREFIX + name: values.encode(now)}))
+        await self._sessions.write(
+            session, Commit(session.partition, {CHECKPOINTS + name: values.encode(now)})
+        )
         return now.length
 
     async def fork(self, session: Session, into: str, at: str | int | None) -> tuple[Session, SessionHead]:
@@ -89,7 +91,7 @@ class Forks:
             head.created = before.created
             for key, record in (await store.scan(session.partition, state.RECORDS)).items():
                 puts[key] = record.value
-            for key, record in (await store.scan(session.partition, _PREFIX)).items():
+            for key, record in (await store.scan(session.partition, CHECKPOINTS)).items():
                 if msgspec.json.decode(record.value, type=Checkpoint).length <= length:
                     puts[key] = record.value
             versions = {"head": head_record.version, state.CHANGED: version_of(changed)}
@@ -135,11 +137,11 @@ class Forks:
         return Checkpoint(head.length, head.window, system, entries, offered, head.system_since, requests)
 
     async def _read_checkpoint(self, session: Session, name: str) -> Checkpoint:
-        [record] = await self._sessions.read(session, _PREFIX + name)
+        [record] = await self._sessions.read(session, CHECKPOINTS + name)
         if record is None:
             names = [
-                key.removeprefix(_PREFIX)
-                for key in await self._sessions.store.scan(session.partition, _PREFIX, limit=100)
+                key.removeprefix(CHECKPOINTS)
+                for key in await self._sessions.store.scan(session.partition, CHECKPOINTS, limit=100)
             ]
             raise NotFound(f"The session has no checkpoint '{name}'.{did_you_mean(name, names)}")
         return msgspec.json.decode(record.value, type=Checkpoint)

@@ -2,13 +2,14 @@
 
 A key has two records. One holds its value, and goes when the key does. The other holds its last few
 values and stays, which is why versions never restart, and why listing costs nothing for deleted keys.
+Erasing leaves it only their versions.
 """
 
 from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -67,6 +68,7 @@ class StateEntry(StoredRecord, tag="state-entry", kw_only=True):
     why: EndReason | None = None
     first_version: int = 0
     """The values before this version were deleted, expired or hidden, and not merely replaced."""
+    erased: bool = False
 
     def as_of(self, now: float) -> StateEntry:
         """Itself, marked as ended if its time is up."""
@@ -93,6 +95,20 @@ class _PastEntries(StoredRecord, tag="state-past"):
     """A key's last few values, oldest first."""
 
     entries: list[StateEntry]
+    since: float = 0
+    """No value that has yet to be erased was written earlier, even one that is no longer among these."""
+
+
+@dataclass(frozen=True, slots=True)
+class DeletedValues:
+    scope: Literal["session", "namespace"]
+    versions: Mapping[str, int]
+    """For each key, the last of them."""
+    since: float
+    """None was written earlier."""
+
+    def include(self, scope: str, key: str, version: int) -> bool:
+        return scope == self.scope and version <= self.versions.get(key, -1)
 
 
 _read_entry = msgspec.json.Decoder(StateEntry).decode
@@ -101,11 +117,11 @@ _decode_past: Callable[[bytes], _PastEntries | list[StateEntry]] = msgspec.json.
 ).decode
 
 
-def _read_past(data: bytes) -> list[StateEntry]:
+def _read_past(data: bytes) -> _PastEntries:
     past = _decode_past(data)
     if isinstance(past, list):  # Format 1.
-        return past
-    return past.entries
+        return _PastEntries(past)
+    return past
 
 
 def records(entries: Iterable[StateEntry]) -> dict[str, bytes]:
@@ -119,6 +135,8 @@ class StateStore:
     def __init__(self, store: Store, holds: Holds) -> None:
         self._store = store
         self._holds = holds
+        self.on_erase: list[Callable[[str, Session | None, DeletedValues], Awaitable[None]]] = []
+        """For whoever keeps copies of values. `erase` waits for each."""
         self._locks: WeakValueDictionary[tuple[Partition, str], asyncio.Lock] = WeakValueDictionary()
         self._watches = Tasks()
 
@@ -182,6 +200,40 @@ class StateStore:
 
         async with self._locked(partition, [write.key for write in writes]):
             return await retry_on_conflict(attempt)
+
+    async def erase(
+        self, namespace: str, session: Session | None, keys: Sequence[str] | None, prefix: str = ""
+    ) -> None:
+        """Leave nothing in the store's files of the values that those keys had before they were last gone.
+
+        Given None, it is all the keys with the prefix. If this is cut short, calling it again finishes it.
+        """
+        partition = _partition(namespace, session)
+        versions = {}
+        since = inf
+        for past in await _read(self._store, partition, _PAST, keys, prefix, _read_past):
+            if version := _last_unerased(past):
+                versions[past.entries[0].key] = version
+                since = min(since, past.since)
+        if not versions:
+            return
+        deleted = DeletedValues("session" if session else "namespace", versions, since)
+        for erase_copies in self.on_erase:
+            await erase_copies(namespace, session, deleted)
+
+        async def attempt() -> None:
+            found = await self._store.get(partition, [_PAST + key for key in versions])
+            puts = {CHANGED: b""}
+            checks = {}
+            for (key, version), record in zip(versions.items(), found, strict=True):
+                if record:
+                    puts[_PAST + key] = encode(_erased(_read_past(record.value), version))
+                    checks[_PAST + key] = record.version
+            if any(found):
+                await self._store.commit(Commit(partition, puts, versions=checks))
+
+        await retry_on_conflict(attempt)
+        await self._store.purge()
 
     async def watch(
         self, namespace: str, session: Session | None, key: str | None, prefix: str
@@ -318,7 +370,8 @@ class StateWatch:
                 self._send_if_new(send, key, last_version, gone=True)
             return False
         for entry in known:
-            self._send_if_new(send, entry.key, entry.version, value=entry.value)
+            if not entry.erased:
+                self._send_if_new(send, entry.key, entry.version, value=entry.value)
             if entry.why in ("deleted", "expired"):
                 self._send_if_new(send, entry.key, entry.version, gone=True)
             self._note_expiry(entry)
@@ -405,7 +458,7 @@ async def _with_past(
 ) -> list[StateEntry]:
     """Those values and the earlier ones, by key and version. The past is read last, so it knows better."""
     pasts = await _read(store, partition, _PAST, keys, prefix, _read_past)
-    known = {(entry.key, entry.version): entry for entry in chain(stored, *pasts)}
+    known = {(entry.key, entry.version): entry for entry in chain(stored, *(past.entries for past in pasts))}
     return [known[place] for place in sorted(known)]
 
 
@@ -417,17 +470,20 @@ def _decide(
     deletes: list[str] = []
     versions: dict[str, int] = {}
     for write in writes:
-        past = []
+        history = _PastEntries([])
         if record := found[_PAST + write.key]:
-            past = _read_past(record.value)
+            history = _read_past(record.value)
+        past = history.entries
         live = None
         if record := found[_NOW + write.key]:
             old = _read_entry(record.value).as_of(now)
             if not old.why:
                 live = old
                 old = structs.replace(old, ended=now, why="deleted" if write.delete else "replaced")
+            if all(entry.erased for entry in past):
+                history.since = old.at if past or old.version == 1 else 0
             past.append(old)
-            puts[_PAST + write.key] = _write_past(past)
+            puts[_PAST + write.key] = _write_past(history)
             deletes.append(_NOW + write.key)
         _check(write, live.version if live else 0)
         if not write.delete:
@@ -471,10 +527,26 @@ def _new_entry(live: StateEntry | None, write: Write, version: int, now: float) 
     return entry
 
 
-def _write_past(past: list[StateEntry]) -> bytes:
-    kept = past[-FORMER_VALUES:]
+def _last_unerased(past: _PastEntries) -> int | None:
+    """The version at which the key was last gone, if values up to it have yet to be erased."""
+    gone = [entry.version for entry in past.entries if entry.why != "replaced" and not entry.erased]
+    return max(gone, default=None)
+
+
+def _erased(past: _PastEntries, version: int) -> _PastEntries:
+    entries = []
+    for entry in past.entries:
+        if entry.version == version:
+            entries.append(structs.replace(entry, value=None, erased=True))
+        elif entry.version > version:
+            entries.append(entry)
+    return _PastEntries(entries, past.since)
+
+
+def _write_past(past: _PastEntries) -> bytes:
+    kept = past.entries[-FORMER_VALUES:]
     while True:
-        data = encode(_PastEntries(kept))
+        data = encode(_PastEntries(kept, past.since))
         if len(data) <= LARGE or len(kept) == 1:
             return data
         del kept[0]
