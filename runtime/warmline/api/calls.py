@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
@@ -34,6 +35,7 @@ from warmline.runs.runs import Runs
 from warmline.store.listing import bad_cursor
 
 _LONGEST_PAGE = 10_000
+_PART_OF_ID = re.compile(r"(c?_)?[0-9a-f]*")
 
 
 class ListCalls(Params):
@@ -156,7 +158,8 @@ class CallHandlers:
         questions: set[str] = set()
         knows_earlier_pages = until is None
         await self._log.stored()
-        portions = self._segments.newest_first(caller.namespace, since, params.session, until or inf)
+        wanted = _batch_filter(params.query.casefold()) if params.query else None
+        portions = self._segments.newest_first(caller.namespace, since, params.session, until or inf, wanted)
         async with aclosing(portions):
             async for portion in portions:
                 for found in portion:
@@ -259,6 +262,14 @@ def _moment(since: float | str | None) -> int:
         return 0
     seconds = time.time() - values.duration(since) if isinstance(since, str) else since
     return int(min(max(seconds, 0), 1e12) * 1e9) - 2000
+
+
+def _batch_filter(sought: str) -> Callable[[bytes], bool] | None:
+    """Tells the encoded batches that a search must decode. None if all: ids are not stored as text."""
+    if "\n" in sought or _PART_OF_ID.fullmatch(sought):
+        return None
+    # A call with a question hides the earlier attempts that waited for it, whether or not it matches.
+    return lambda data: b'"question":' in data or _occurs(sought, "", data)
 
 
 def _occurs(sought: str, text: str, args: bytes) -> bool:

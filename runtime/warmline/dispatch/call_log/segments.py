@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import AsyncGenerator, Callable, Container
+from collections.abc import AsyncGenerator, Callable, Container, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from math import inf
@@ -22,6 +22,7 @@ from typing import NamedTuple
 import msgspec
 
 from warmline.base import values
+from warmline.base.pacing import Pacer
 from warmline.config.settings import Settings
 from warmline.dispatch.call_log.entries import CallBatch, CallEntry, CallGroup, call_id, read_batch
 from warmline.store.base import (
@@ -45,6 +46,7 @@ _MAX_OPEN = 4096
 _RECORD_BYTES = 100
 """About what the store spends on a record, beside its value."""
 _PAGE = 1000
+_PORTION = 32
 
 
 class SegmentHead(StoredRecord, tag="call-segment"):
@@ -78,14 +80,12 @@ class _ReadBatch(NamedTuple):
     segment: Partition
     undone: Container[str]
 
-    def calls(self) -> list[FoundCall]:
+    def calls(self) -> Iterator[FoundCall]:
         """This costs far more than decoding the batch did."""
-        found = []
         for stored in self.batch.entries:
             for entry in stored.each_call():
                 call = call_id(entry.at, self.batch.daemon)
-                found.append(FoundCall(call, entry, self.segment, _UNDO + call in self.undone))
-        return found
+                yield FoundCall(call, entry, self.segment, _UNDO + call in self.undone)
 
 
 @dataclass(slots=True)
@@ -107,6 +107,7 @@ class Segments:
     def __init__(self, store: Store, settings: Callable[[], Settings]) -> None:
         self._store = store
         self._settings = settings
+        self._pacer = Pacer()
         self._open: dict[tuple[str, bool], _OpenSegment] = {}
 
     def segment_size(self) -> int:
@@ -118,38 +119,52 @@ class Segments:
         await retry_on_conflict(partial(self._append, batch))
 
     async def newest_first(
-        self, namespace: str, since: int = 0, group: CallGroup | None = None, until: float = inf
+        self,
+        namespace: str,
+        since: int = 0,
+        group: CallGroup | None = None,
+        until: float = inf,
+        wanted: Callable[[bytes], bool] | None = None,
     ) -> AsyncGenerator[list[FoundCall], None]:
-        """Each call once, in portions. The other parameters only spare it segments with no such call."""
+        """Each call once, in small portions, between which other clients are served.
+
+        The other parameters only spare it segments with no such call, and batches that are not `wanted`.
+        """
         segments = []
         for entry in await self._list(namespace):
             head = entry.head and _read_head(entry.head.value)
             if head and entry.stamp * 1e9 >= since and head.first <= until:
                 segments.append((head.last, entry.partition))
         segments.sort()
+        self._pacer.begin()
         batches: list[_ReadBatch] = []
         held: dict[str, FoundCall] = {}
         while segments or batches:
             if batches and (not segments or batches[-1].last >= segments[-1][0]):
-                _merge(held, batches.pop().calls())
+                await self._merge(held, batches.pop())
             else:
                 _, partition = segments.pop()
                 if group is None or await self._has_group(partition, values.digest(group)):
-                    batches += [batch for batch in await self._read(partition) if batch.first <= until]
+                    batches += [
+                        batch for batch in await self._read(partition, wanted) if batch.first <= until
+                    ]
                     batches.sort(key=lambda batch: batch.last)
             # They overlap, so a call must wait until none that is left can have a later one.
             left = max(segments[-1][0] if segments else -1, batches[-1].last if batches else -1)
             ready = sorted((call for call, found in held.items() if found.entry.at > left), reverse=True)
-            yield [held.pop(call) for call in ready]
+            for start in range(0, len(ready), _PORTION):
+                await self._pacer.pause_if_due()
+                yield [held.pop(call) for call in ready[start : start + _PORTION]]
 
     async def find(self, namespace: str, call: str, at: int) -> FoundCall | None:
+        self._pacer.begin()
         held: dict[str, FoundCall] = {}
         for entry in await self._list(namespace):
             head = entry.head and _read_head(entry.head.value)
             if head and head.first <= at <= head.last:
                 for batch in await self._read(entry.partition):
                     if batch.first <= at <= batch.last:
-                        _merge(held, batch.calls())
+                        await self._merge(held, batch)
         return held.get(call)
 
     async def claim_undo(self, found: FoundCall, until: float) -> float | None:
@@ -234,10 +249,23 @@ class Segments:
     async def _has_group(self, partition: Partition, digest: str) -> bool:
         return await self._store.get(partition, [_GROUP + digest]) != [None]
 
-    async def _read(self, partition: Partition) -> list[_ReadBatch]:
+    async def _merge(self, held: dict[str, FoundCall], batch: _ReadBatch) -> None:
+        for count, found in enumerate(batch.calls()):
+            if count % _PORTION == 0:
+                await self._pacer.pause_if_due()
+            known = held.get(found.id)
+            if known is None or known.entry.in_flight or found.undo_asked:
+                held[found.id] = found
+
+    async def _read(
+        self, partition: Partition, wanted: Callable[[bytes], bool] | None = None
+    ) -> list[_ReadBatch]:
         undone = await self._store.scan(partition, _UNDO)
         found = []
         for record in (await self._store.scan(partition, _BATCH)).values():
+            await self._pacer.pause_if_due()
+            if wanted and not wanted(record.value):
+                continue
             batch = read_batch(record.value)
             if times := [at for entry in batch.entries for at in entry.times()]:
                 found.append(_ReadBatch(batch, min(times), max(times), partition, undone))
@@ -261,10 +289,3 @@ def without(data: bytes, is_erased: Callable[[CallEntry], bool]) -> bytes:
     batch = read_batch(data)
     batch.entries = [entry for entry in batch.entries if not is_erased(entry)]
     return values.encode(batch)
-
-
-def _merge(held: dict[str, FoundCall], calls: list[FoundCall]) -> None:
-    for found in calls:
-        known = held.get(found.id)
-        if known is None or known.entry.in_flight or found.undo_asked:
-            held[found.id] = found
