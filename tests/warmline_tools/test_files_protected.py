@@ -17,6 +17,8 @@ TREE = {
     "app/warmline.yaml": SECRET,
     "linked/values": SECRET,
     "vars.txt": SECRET,
+    "shared/keys": SECRET,
+    "above": SECRET,
     ".env.example": "KEY=",
     ".env.test": "open",
     ".git/config": "",
@@ -37,6 +39,10 @@ TREE = {
 SYMLINKS = {
     "notes.txt": ".env",
     "linked/.env": "values",
+    "app/.env.shared": "../via/keys",
+    "via": "shared",
+    "app/.envrc": "../above",
+    "app/.env.later": "../shared/later",
     "g": ".git",
     "t": "tools",
     "alias.py": "tools/mine.py",
@@ -110,11 +116,19 @@ def test_config_and_secrets_are_neither_read_nor_changed(project):
     assert "may not" in refusal(project.line, "read", str(project.folder / ".env"))
 
 
+def test_target_of_a_link_is_protected_before_it_exists_and_as_soon_as_it_is_linked(project):
+    assert "may not" in refusal(project.line, "write", "shared/later", content="")
+    project.line.value("files__write", path="shared/plain", content="")
+    (project.folder / "js/.env").symlink_to("../shared/plain")
+    assert "may not" in refusal(project.line, "read", "shared/plain")
+
+
 def test_searches_leave_secrets_out(project):
     for glob in ("**", ".env", "*/*", "./.env"):
         assert project.line.value("files__grep", pattern=f"{SECRET}|servers", glob=glob) == []
     listed = set(project.line.value("files__glob", pattern="**"))
-    assert listed & set(HIDDEN) == {"hard-env", "hard-config", "linked/values"}  # Their names tell nothing.
+    # Their names tell nothing.
+    assert listed & set(HIDDEN) == {"hard-env", "hard-config", "linked/values", "shared/keys", "above"}
 
 
 def test_git_and_code_are_read_and_never_changed(project):
@@ -125,7 +139,7 @@ def test_git_and_code_are_read_and_never_changed(project):
         assert "may not" in refusal(project.line, "write", path, content=""), path
 
 
-@pytest.mark.parametrize("link", ["t", "g"])
+@pytest.mark.parametrize("link", ["t", "g", "via"])
 def test_link_that_leads_to_them_cannot_make_way_for_something_else(project, link):
     assert "may not" in refusal(project.line, "delete", link)
 

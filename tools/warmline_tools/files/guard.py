@@ -14,10 +14,11 @@ import re
 import site
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from warmline.base import protected, values
 from warmline.base.errors import ToolError
@@ -28,6 +29,7 @@ from warmline_tools.files.walk import SKIPPED
 _SECRET_NAME = re.compile(r"\.env(rc)?([-._~].*)?|.*\.env|\.?warmline(\..*)?\.ya?ml([.~].*)?", re.IGNORECASE)
 _SAMPLE_NAME = re.compile(r".*\b(example|sample|template|dist)(\.env)?", re.IGNORECASE)
 _OWN_CODE = (str(Path(protected.__file__).parents[1]), str(Path(__file__).parents[1]))
+_KEPT_LISTINGS = 100_000
 _SETTLED_NS = 2_000_000_000
 """A folder can change twice within one tick of its clock, so a listing is kept only once it is this old."""
 
@@ -43,7 +45,7 @@ class Guard:
         self._state_dir = state_dir
         self._allowed = allowed
         self._listed = _decode(protected.read(state_dir))
-        self._near: dict[str, set[tuple[int, int]]] = {}
+        self._near: dict[str, list[str]] = {}
 
     def hides_name(self, path: str, real: str) -> bool:
         """Whether its names show it to be a secret. This is quick, and enough for a listing."""
@@ -56,15 +58,13 @@ class Guard:
             return False
         if any(_is_secret_name(each.rpartition("/")[2]) for each in (os.path.normpath(path), real)):
             return True
+        near = self._secrets_near(os.path.dirname(real))
         try:
             status = os.stat(real)
         except OSError:
-            named = [*_secrets_in(self._root.path), *_secrets_in(os.path.dirname(real))]
-            return real in map(os.path.realpath, [*self._listed.secrets, *named])
+            return real in map(os.path.realpath, [*self._listed.secrets, *self._named_secrets, *near])
         inode = (status.st_dev, status.st_ino)
-        if inode in self._secrets_near(os.path.dirname(real)):
-            return True
-        return status.st_nlink > 1 and inode in self._all_secrets
+        return inode in self._secret_inodes or inode in _inodes(near)
 
     def check_read(self, path: str, real: str) -> None:
         if self.hides(path, real):
@@ -88,7 +88,7 @@ class Guard:
                 "which tools may not change. Choose another name, or ask a person to do it."
             )
         if os.path.islink(real):
-            kept = (*self._listed.secrets, *code, *git_paths, self._state_dir)
+            kept = (*self._listed.secrets, *self._named_secrets, *code, *git_paths, self._state_dir)
             if any(_is_within(os.path.realpath(each), [target]) for each in kept if os.path.exists(each)):
                 raise ToolError(f"{path!r} leads to files that tools may not change. Ask a person to do it.")
 
@@ -98,14 +98,12 @@ class Guard:
             self._root.relative(real), self._allowed
         )
 
-    def _secrets_near(self, folder: str) -> set[tuple[int, int]]:
-        """The inodes of the listed secrets, and of those named in this folder or above it, up to the root."""
+    def _secrets_near(self, folder: str) -> list[str]:
+        """Those named in this folder or above it, up to the root. The search may have skipped it."""
+        if len(folder) <= len(self._root.path):
+            return []
         if folder not in self._near:
-            if len(folder) > len(self._root.path):
-                above = self._secrets_near(os.path.dirname(folder))
-            else:
-                above = _inodes(self._listed.secrets)
-            self._near[folder] = above | _inodes(_secrets_in(folder))
+            self._near[folder] = [*self._secrets_near(os.path.dirname(folder)), *_listing(folder).secrets]
         return self._near[folder]
 
     @cached_property
@@ -113,15 +111,17 @@ class Guard:
         return set(map(os.path.realpath, self._listed.secrets))
 
     @cached_property
-    def _all_secrets(self) -> set[tuple[int, int]]:
-        """A hard link does not say what its other names are, so this has to search."""
-        paths = []
-        for secret in self._listed.secrets:
-            paths += _secrets_in(os.path.dirname(secret))
-        for folder, folders, names in os.walk(self._root.path):
-            folders[:] = [name for name in folders if name not in SKIPPED]
-            paths += [os.path.join(folder, name) for name in names if _is_secret_name(name)]
-        return _inodes(paths)
+    def _named_secrets(self) -> list[str]:
+        """A file does not say which links lead to it, so this has to search."""
+        paths = _secrets_under(self._root.path)
+        beside = {os.path.dirname(secret) for secret in self._listed.secrets}
+        for folder in beside | set(map(str, Path(self._root.path).parents)):
+            paths += _listing(folder).secrets
+        return paths
+
+    @cached_property
+    def _secret_inodes(self) -> set[tuple[int, int]]:
+        return _inodes([*self._listed.secrets, *self._named_secrets])
 
     def _git_paths(self, real: str) -> Iterator[str]:
         """The repositories above a file, under any name, and their parts that people link to elsewhere."""
@@ -157,19 +157,44 @@ def _is_secret_name(name: str) -> bool:
     return _SECRET_NAME.fullmatch(name) is not None and not _SAMPLE_NAME.fullmatch(name)
 
 
-def _secrets_in(folder: str) -> list[str]:
+class _Listing(NamedTuple):
+    secrets: Sequence[str] = ()
+    folders: Sequence[str] = ()
+    """Those to search."""
+
+
+def _secrets_under(root: str) -> list[str]:
+    """It costs a `stat` for each folder that has not changed."""
+    secrets: list[str] = []
+    folders = [root]
+    while folders:
+        listing = _listing(folders.pop())
+        secrets += listing.secrets
+        folders += listing.folders
+    return secrets
+
+
+def _listing(folder: str) -> _Listing:
     try:
         changed = os.stat(folder).st_ctime_ns
         if time.time_ns() - changed < _SETTLED_NS:
-            return _list_secrets.__wrapped__(folder, changed)
-        return _list_secrets(folder, changed)
+            return _list_folder.__wrapped__(folder, changed)
+        return _list_folder(folder, changed)
     except OSError:
-        return []
+        return _Listing()
 
 
-@lru_cache(maxsize=4096)
-def _list_secrets(folder: str, changed: int) -> list[str]:
-    return [os.path.join(folder, name) for name in os.listdir(folder) if _is_secret_name(name)]
+@lru_cache(maxsize=_KEPT_LISTINGS)
+def _list_folder(folder: str, changed: int) -> _Listing:
+    with os.scandir(folder) as listing:
+        entries = list(listing)
+    secrets = [entry.path for entry in entries if _is_secret_name(entry.name)]
+    if any(entry.name == "pyvenv.cfg" for entry in entries):
+        return _Listing(secrets)
+    folders = [
+        each.path for each in entries if each.name not in SKIPPED and each.is_dir(follow_symlinks=False)
+    ]
+    return _Listing(secrets, folders)
 
 
 def _inodes(paths: Iterable[str]) -> set[tuple[int, int]]:
