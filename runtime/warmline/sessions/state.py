@@ -209,6 +209,9 @@ class StateStore:
         Given None, it is all the keys with the prefix. If this is cut short, calling it again finishes it.
         """
         partition = _partition(namespace, session)
+        if keys is None:
+            expired = [entry for entry in await _current(self._store, partition, None, prefix) if entry.why]
+            await self._sweep(namespace, session, expired)
         versions = {}
         since = inf
         for past in await _read(self._store, partition, _PAST, keys, prefix, _read_past):
