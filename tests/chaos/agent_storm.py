@@ -63,6 +63,9 @@ class AgentStorm:
         hold = self.folder / "hold"
         started = conversation.file("started")
         started.unlink(missing_ok=True)
+        # The hold may catch the last life's payment, and then no new one comes.
+        held = self.folder / "held"
+        held.unlink(missing_ok=True)
         paid = receipts(self.folder)
         delay = self.rng.uniform(0, 0.15 if moment == "soon after the start" else 0.02)
         if moment == "during a write":
@@ -70,7 +73,10 @@ class AgentStorm:
         with agents.running(self.agent, conversation, self.prepare) as process:
             until(lambda: started.exists() or not process.is_alive(), "the agent to start")
             if moment != "soon after the start":
-                until(lambda: receipts(self.folder) != paid or not process.is_alive(), "a payment")
+                until(
+                    lambda: receipts(self.folder) != paid or held.exists() or not process.is_alive(),
+                    "a payment",
+                )
             time.sleep(delay)
         hold.unlink(missing_ok=True)
         assert process.exitcode <= 0, "the agent failed"

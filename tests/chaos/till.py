@@ -18,6 +18,7 @@ async def pay(folder: str) -> str:
         ledger.write(f"{receipt}\n")
     await asyncio.sleep(random.uniform(0, 0.005))
     while Path(folder, "hold").exists():
+        Path(folder, "held").touch()
         await asyncio.sleep(0.002)
     return receipt
 

@@ -36,12 +36,7 @@ def assert_demo_runs(uv, requirement, folder):
     assert list(empty.iterdir()) == []
 
 
-def test_demo_runs_from_a_wheel(uv, tmp_path):
-    sh(uv, "build", "--wheel", "--python", sys.executable, "--out-dir", tmp_path, ROOT, cwd=tmp_path)
-    assert_demo_runs(uv, next(tmp_path.glob("*.whl")), tmp_path)
-
-
-def test_demo_runs_from_a_git_url(uv, tmp_path):
+def test_demo_runs_from_the_wheel_that_a_git_url_builds(uv, tmp_path):
     git = shutil.which("git") or missing("git")
     # A repository of the test's own holds the working tree as it is now, committed or not.
     (repository := tmp_path / "repository").mkdir()

@@ -37,7 +37,8 @@ def test_failed_run_exits_1_and_names_each_failed_item(served):
     file = plan(
         served, "steps: {bad: {tool: t__fail, for_each: [ouch, oops, oops], args: {why: {$from: item}}}}"
     )
-    first, second = served("run", file, status=1).stderr.splitlines()[-4:-2]
+    first, first_args, second, _ = served("run", file, status=1).stderr.splitlines()[-6:-2]
+    assert first_args.startswith("  Arguments of bad[0]: ") and "ouch" in first_args
     assert first.startswith("bad[0]: ") and "ouch" in first
     assert second.startswith("bad[1] and 1 more: ") and "oops" in second
 

@@ -84,7 +84,7 @@ def places(tmp_path):
 
     def make(config=None, folder=tmp_path, name="warmline.yaml"):
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(json.dumps(config or {}))
+        (folder / name).write_text(json.dumps({"memory": {"embeddings": "off"}} | (config or {})))
         made.append(locate(folder / name))
         return made[-1]
 

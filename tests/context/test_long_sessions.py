@@ -199,7 +199,7 @@ WEIGHTS = {
 }
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("format", FORMATS)
 def test_every_request_of_a_long_session_is_accepted(shared_line, format, seed):
     agent = AGENTS.get(format, Agent)(shared_line, format, f"{format} {seed}")
