@@ -10,28 +10,25 @@ imports by a computed name or only if present, and another daemon's config under
 from __future__ import annotations
 
 import os
-import re
 import site
 import sys
-import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 from warmline.base import protected, values
 from warmline.base.errors import ToolError
 from warmline_tools.files import imports
 from warmline_tools.files.root import Root
-from warmline_tools.files.walk import SKIPPED
+from warmline_tools.files.secret_names import (
+    all_secrets_under,
+    is_secret_name,
+    nearest_secrets_under,
+    secrets_in,
+)
 
-_SECRET_NAME = re.compile(r"\.env(rc)?([-._~].*)?|.*\.env|\.?warmline(\..*)?\.ya?ml([.~].*)?", re.IGNORECASE)
-_SAMPLE_NAME = re.compile(r".*\b(example|sample|template|dist)(\.env)?", re.IGNORECASE)
 _OWN_CODE = (str(Path(protected.__file__).parents[1]), str(Path(__file__).parents[1]))
-_KEPT_LISTINGS = 100_000
-_SETTLED_NS = 2_000_000_000
-"""A folder can change twice within one tick of its clock, so a listing is kept only once it is this old."""
 
 _decode = lru_cache(maxsize=1)(protected.decode)
 
@@ -49,14 +46,14 @@ class Guard:
 
     def hides_name(self, path: str, real: str) -> bool:
         """Whether its names show it to be a secret. This is quick, and enough for a listing."""
-        named = _is_secret_name(path.rpartition("/")[2]) or _is_secret_name(real.rpartition("/")[2])
+        named = is_secret_name(path.rpartition("/")[2]) or is_secret_name(real.rpartition("/")[2])
         return (named or real in self._listed_secrets) and not self._is_allowed(path, real)
 
     def hides(self, path: str, real: str) -> bool:
         """Whether it is a secret. `path` is as the caller spelled it, and `real` has no symlinks."""
         if self._allowed and self._is_allowed(path, real):
             return False
-        if any(_is_secret_name(each.rpartition("/")[2]) for each in (os.path.normpath(path), real)):
+        if any(is_secret_name(each.rpartition("/")[2]) for each in (os.path.normpath(path), real)):
             return True
         near = self._secrets_near(os.path.dirname(real))
         try:
@@ -64,7 +61,9 @@ class Guard:
         except OSError:
             return real in map(os.path.realpath, [*self._listed.secrets, *self._named_secrets, *near])
         inode = (status.st_dev, status.st_ino)
-        return inode in self._secret_inodes or inode in _inodes(near)
+        if inode in self._secret_inodes or inode in _inodes(near):
+            return True
+        return status.st_nlink > 1 and inode in self._all_secret_inodes
 
     def check_read(self, path: str, real: str) -> None:
         if self.hides(path, real):
@@ -103,7 +102,7 @@ class Guard:
         if len(folder) <= len(self._root.path):
             return []
         if folder not in self._near:
-            self._near[folder] = [*self._secrets_near(os.path.dirname(folder)), *_listing(folder).secrets]
+            self._near[folder] = [*self._secrets_near(os.path.dirname(folder)), *secrets_in(folder)]
         return self._near[folder]
 
     @cached_property
@@ -113,15 +112,20 @@ class Guard:
     @cached_property
     def _named_secrets(self) -> list[str]:
         """A file does not say which links lead to it, so this has to search."""
-        paths = _secrets_under(self._root.path)
+        paths = [*secrets_in(self._root.path), *nearest_secrets_under(self._root.path)]
         beside = {os.path.dirname(secret) for secret in self._listed.secrets}
         for folder in beside | set(map(str, Path(self._root.path).parents)):
-            paths += _listing(folder).secrets
+            paths += secrets_in(folder)
         return paths
 
     @cached_property
     def _secret_inodes(self) -> set[tuple[int, int]]:
         return _inodes([*self._listed.secrets, *self._named_secrets])
+
+    @cached_property
+    def _all_secret_inodes(self) -> set[tuple[int, int]]:
+        """Hard links are rare, so their search can afford the whole tree."""
+        return _inodes(all_secrets_under(self._root.path))
 
     def _git_paths(self, real: str) -> Iterator[str]:
         """The repositories above a file, under any name, and their parts that people link to elsewhere."""
@@ -151,50 +155,6 @@ class Guard:
             return True
         folders = {folder for program in self._listed.programs for folder in program.folders}
         return any(imports.shadows_a_module(real, os.path.realpath(folder)) for folder in folders)
-
-
-def _is_secret_name(name: str) -> bool:
-    return _SECRET_NAME.fullmatch(name) is not None and not _SAMPLE_NAME.fullmatch(name)
-
-
-class _Listing(NamedTuple):
-    secrets: Sequence[str] = ()
-    folders: Sequence[str] = ()
-    """Those to search."""
-
-
-def _secrets_under(root: str) -> list[str]:
-    """It costs a `stat` for each folder that has not changed."""
-    secrets: list[str] = []
-    folders = [root]
-    while folders:
-        listing = _listing(folders.pop())
-        secrets += listing.secrets
-        folders += listing.folders
-    return secrets
-
-
-def _listing(folder: str) -> _Listing:
-    try:
-        changed = os.stat(folder).st_ctime_ns
-        if time.time_ns() - changed < _SETTLED_NS:
-            return _list_folder.__wrapped__(folder, changed)
-        return _list_folder(folder, changed)
-    except OSError:
-        return _Listing()
-
-
-@lru_cache(maxsize=_KEPT_LISTINGS)
-def _list_folder(folder: str, changed: int) -> _Listing:
-    with os.scandir(folder) as listing:
-        entries = list(listing)
-    secrets = [entry.path for entry in entries if _is_secret_name(entry.name)]
-    if any(entry.name == "pyvenv.cfg" for entry in entries):
-        return _Listing(secrets)
-    folders = [
-        each.path for each in entries if each.name not in SKIPPED and each.is_dir(follow_symlinks=False)
-    ]
-    return _Listing(secrets, folders)
 
 
 def _inodes(paths: Iterable[str]) -> set[tuple[int, int]]:
