@@ -1,4 +1,4 @@
-"""All runs: starting them, finding them, and taking up those that rest in the store."""
+"""What callers ask of runs: to start, find, list, cancel, resume, roll back and drop them."""
 
 from __future__ import annotations
 
@@ -9,11 +9,7 @@ import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from math import inf
-from typing import TypeAlias
-
-import structlog
 
 from warmline.base import values
 from warmline.base.caller import RUN_CODE, Caller
@@ -32,45 +28,34 @@ from warmline.base.errors import (
 from warmline.base.tasks import Tasks, run_in_thread_if
 from warmline.base.values import Json, Object
 from warmline.config.settings import Settings
-from warmline.dispatch.call import Call, Outcome
+from warmline.dispatch.call import Call
 from warmline.dispatch.dispatcher import Dispatcher
 from warmline.dispatch.questions import Questions
 from warmline.results.handles import ResultStore
-from warmline.runs import late, nesting, records, recoveries, remote
+from warmline.runs import nesting, records, remote
+from warmline.runs.active import ActiveRuns
 from warmline.runs.code.admission import admit_code
 from warmline.runs.code.workers import Workers
 from warmline.runs.events import (
-    AnsweredLate,
     CancelAsked,
-    Recovered,
     ResumeAsked,
     RollbackAsked,
-    StoredRunEvent,
     Verdict,
 )
-from warmline.runs.journal import Journal
 from warmline.runs.plans.admission import admit
 from warmline.runs.plans.plan import Plan
 from warmline.runs.preview import Preview, Previewer
-from warmline.runs.recoveries import Recoveries
+from warmline.runs.recovery import RunRecovery
 from warmline.runs.reporter import RunReporter, may_be_running
-from warmline.runs.run import KIND, Node, RunHead, RunState
-from warmline.runs.runner import Runner
+from warmline.runs.run import KIND, RunHead, RunState
 from warmline.runs.scheduler import revise
 from warmline.runs.script import CodeText, ScriptState
+from warmline.runs.takeover import EventFor, take_over
 from warmline.store import listing
 from warmline.store.base import CheckFailed, Commit, Leased, Partition, PartitionEntry, Store
 from warmline.store.tags import Tag
-from warmline.upstream.sending import LateReply
 
 _LONGEST_LIST = 1000
-_LOADS = 2
-"""Tries at giving a run up. If even reading it ends the daemon, it is left alone."""
-
-EventFor: TypeAlias = Callable[[RunState], Awaitable[StoredRunEvent]]
-"""Says what is to happen to a run that was just loaded."""
-
-_log = structlog.get_logger()
 
 
 class Runs:
@@ -84,7 +69,6 @@ class Runs:
         questions: Questions,
         settings: Callable[[], Settings],
     ) -> None:
-        self.ended: Counter[str] = Counter()
         self._dispatcher = dispatcher
         self._store = store
         self._results = results
@@ -92,18 +76,18 @@ class Runs:
         self._settings = settings
         self._workers = Workers(lambda: settings().limits)
         self._previewer = Previewer(store, results, dispatcher.registry, self._workers)
-        self._runners: dict[Partition, Runner] = {}
-        self._tasks = Tasks()
-        """Work that must not be left half done."""
+        self._active = ActiveRuns(dispatcher, store, results, questions, self._workers, self)
+        self._recovery = RunRecovery(dispatcher, store, results, self._active, settings)
         self._watches = Tasks()
-        self._late_answers = Tasks()
-        self._delayed: asyncio.Task[None] | None = None
-        self._stopping = asyncio.Event()
-        store.subscribe(self._on_notice)
+
+    @property
+    def ended(self) -> Counter[str]:
+        """How many runs have ended here, by status."""
+        return self._active.ended
 
     @property
     def active(self) -> int:
-        return len(self._runners)
+        return len(self._active.runners)
 
     async def start(
         self, caller: Caller, text: Json | CodeText, inputs: Object, run_id: str | None, session: str | None
@@ -143,7 +127,7 @@ class Runs:
             run = RunState(run_name, caller, plan, plan.inputs | inputs, session, head, code)
             await self._hold_handles(plan, caller, run.partition)
             with _setting_going(run.id):
-                return await self._tasks.finish(self._create(run))
+                return await self._active.tasks.finish(self._create(run))
         except WarmlineError as refusal:
             if run_id is None or isinstance(refusal, OutcomeUnknown):
                 raise
@@ -157,11 +141,11 @@ class Runs:
 
     async def find(self, caller: Caller, run_id: str) -> RunReporter:
         partition = Partition(KIND, caller.namespace, run_id)
-        runner = self._runners.get(partition)
+        runner = self._active.runners.get(partition)
         run = runner.run if runner else await records.load(partition, self._store, self._results)
         _check_grant(caller, run.head)
-        runner = self._runners.get(partition)  # It may have been taken up while it was loaded.
-        return self._reporter(runner.run if runner else run, runner)
+        runner = self._active.runners.get(partition)  # It may have been taken up while it was loaded.
+        return self._active.reporter(runner.run if runner else run, runner)
 
     async def cancel(self, caller: Caller, run_id: str) -> Object:
         """Stop the run, wherever it is driven, and give its report once its end is recorded."""
@@ -240,7 +224,7 @@ class Runs:
     ) -> tuple[RunState, Preview, int]:
         """A copy of the run, what the event would make it do, and its version. It changes nothing."""
         partition = Partition(KIND, caller.namespace, run_id)
-        if runner := self._runners.get(partition):
+        if runner := self._active.runners.get(partition):
             _check_grant(caller, runner.run.head)
             with suppress(Unavailable):
                 await runner.journal.sync()
@@ -257,7 +241,7 @@ class Runs:
 
     def stop_inner(self, caller: Caller, run_id: str) -> None:
         partition = Partition(KIND, caller.namespace, run_id)
-        if runner := self._runners.get(partition):
+        if runner := self._active.runners.get(partition):
             runner.cancel()
         else:
             self._watches.spawn(self._cancel_elsewhere(partition))
@@ -283,16 +267,7 @@ class Runs:
         return None
 
     async def recover(self) -> None:
-        """Carry on every run whose daemon is gone. One that cannot be read does not hold up the others."""
-        delayed = []
-        for partition in await self._store.orphans(KIND):
-            counted, versions = await recoveries.read(partition, self._store)
-            if not counted.delay:
-                await self._recover(partition, counted, versions)
-            elif counted.count <= self._settings().limits.recoveries + _LOADS:
-                delayed.append((partition, counted, versions))
-        if delayed and (self._delayed is None or self._delayed.done()):
-            self._delayed = self._watches.spawn(self._recover_later(delayed))
+        await self._recovery.recover()
 
     async def expire(self, entry: PartitionEntry, before: float) -> bool:
         """Drop a run that ended before then. One that needs attention waits for it."""
@@ -320,20 +295,18 @@ class Runs:
         """Let runs go on for that long, then only their calls in flight. The next daemon does the rest."""
         with suppress(TimeoutError):
             async with asyncio.timeout(patience):
-                for runner in list(self._runners.values()):
+                for runner in list(self._active.runners.values()):
                     await runner.at_rest.wait()
-        await asyncio.gather(*(runner.pause() for runner in self._runners.values()))
+        await asyncio.gather(*(runner.pause() for runner in self._active.runners.values()))
         await self.close()
 
     async def close(self) -> None:
-        self._stopping.set()
-        self._late_answers.cancel()
-        if self._delayed:
-            self._delayed.cancel()
-        await self._tasks.wait()
-        runners = list(self._runners.values())
+        self._active.stop_waiting()
+        self._recovery.cancel_delayed()
+        await self._active.tasks.wait()
+        runners = list(self._active.runners.values())
         await asyncio.gather(*(runner.let_go() for runner in runners))
-        await asyncio.gather(*(self._clear_recoveries(runner) for runner in runners))
+        await self._recovery.close(runners)
         self._watches.cancel()
         await self._workers.close()
 
@@ -351,9 +324,6 @@ class Runs:
     async def _cancel_elsewhere(self, partition: Partition) -> None:
         with suppress(Unavailable):
             await remote.until_ended(partition, self._store, inf, cancel=True)
-
-    def _reporter(self, run: RunState, runner: Runner | None) -> RunReporter:
-        return RunReporter(run, runner, self._store, self._results, self._stopping)
 
     async def _find_despite(self, refusal: WarmlineError, caller: Caller, run_id: str) -> RunReporter:
         """A run that exists is the answer, even if its plan would be refused today."""
@@ -391,66 +361,13 @@ class Runs:
         await self._hold_handles(plan, caller, run.partition)
         return plan
 
-    async def _recover_later(self, delayed: list[tuple[Partition, Recoveries, dict[str, int]]]) -> None:
-        """One at a time, the last tried first: if it is the cause, the others are not counted."""
-        delayed.sort(key=lambda each: each[1].latest, reverse=True)
-        await asyncio.sleep(delayed[0][1].delay)
-        for partition, counted, versions in delayed:
-            await self._recover(partition, counted, versions)
-            if runner := self._runners.get(partition):
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(runner.at_rest.wait(), 1)
-
-    async def _recover(self, partition: Partition, before: Recoveries, versions: dict[str, int]) -> None:
-        counted = before.next()
-        try:
-            # Before it is loaded, since that too may end the daemon.
-            await recoveries.write(partition, self._store, counted, versions)
-            found = await self._tasks.finish(self._take_over(partition, partial(self._recovered, counted)))
-        except (Leased, CheckFailed):
-            return  # Another daemon was quicker.
-        except WarmlineError as error:
-            _log.warning("cannot recover a run yet", run=partition.name, error=error.message)
-            with suppress(WarmlineError):
-                await recoveries.write(partition, self._store, before, {"head": versions["head"]})
-            return
-        if found.runner:
-            self._watches.spawn(self._clear_recoveries_at_rest(found.runner))
-
-    async def _clear_recoveries_at_rest(self, runner: Runner) -> None:
-        await runner.at_rest.wait()
-        if not runner.finished.done():
-            await self._clear_recoveries(runner)
-
-    async def _clear_recoveries(self, runner: Runner) -> None:
-        """A run that waits for a person, or whose daemon stops in good order, has brought nothing down."""
-        with suppress(WarmlineError):
-            await recoveries.clear(runner.run.partition, self._store)
-
-    async def _recovered(self, counted: Recoveries, run: RunState) -> Recovered:
-        if run.head.status != "running":
-            raise Leased("It has ended meanwhile.")
-        [cancel] = await self._store.get(run.partition, [remote.CANCEL])
-        in_flight = [node.write_in_flight for node in run.every_node() if node.write_in_flight]
-        for intent in in_flight:
-            self._dispatcher.distrust(intent.tool)
-        since_progress = counted.given(run)
-        if since_progress is not counted:
-            await recoveries.write(run.partition, self._store, since_progress, {})
-        given_up = since_progress.count > self._settings().limits.recoveries
-        if given_up:
-            _log.error("run given up; the daemon kept dying while it ran", run=run.id)
-        else:
-            _log.info("run recovered", run=run.id, in_flight=len(in_flight))
-        return Recovered(cancel_asked=cancel is not None, given_up=given_up)
-
     async def _create(self, run: RunState) -> RunReporter:
         start = await run_in_thread_if(len(run.nodes) > 1000, records.start_of, run)
         puts = {"head": values.encode(run.head), "start": start}
         commit = Commit(
             run.partition, puts, versions={"head": 0}, claim=True, durable=False, stamp=run.head.started
         )
-        return self._launch(run, await self._store.commit(commit))
+        return self._active.launch(run, await self._store.commit(commit))
 
     async def _head_for(self, caller: Caller, partition: Partition) -> tuple[RunHead, int]:
         [record] = await self._store.get(partition, ["head"])
@@ -469,100 +386,10 @@ class Runs:
             raise Conflict(f"Run '{run_id}' has changed since its preview, so nothing was sent. Look again.")
         if head.status != "running":
             with suppress(Leased, CheckFailed), _setting_going(run_id):
-                return await self._tasks.finish(self._take_over(partition, event_for, version))
+                return await self._active.tasks.finish(
+                    take_over(partition, event_for, self._store, self._results, self._active, version)
+                )
         raise _still_running(run_id)
-
-    async def _take_over(self, partition: Partition, event_for: EventFor, version: int = 0) -> RunReporter:
-        """The lease is claimed last, with a check that nothing changed, so a refusal leaves all as it was."""
-        length = await self._store.length(partition, records.LOG)
-        [head] = await self._store.get(partition, ["head"])
-        if head is None:
-            raise records.not_found(partition)
-        run = await records.load(partition, self._store, self._results)
-        plan = run.plan
-        event = await event_for(run)
-        changed = revise(run, event)
-        goes_on = not (isinstance(event, Recovered) and event.given_up)
-        deletes = [remote.CANCEL]
-        if not isinstance(event, Recovered):
-            deletes.append(recoveries.KEY)
-        if not goes_on:
-            run.head.ended = time.time()
-        puts = {"head": values.encode(run.head)}
-        if run.plan is not plan:
-            puts["start"] = records.start_of(run)
-        commit = Commit(
-            partition,
-            puts,
-            await records.batch_of(run, changed, (), self._results),
-            deletes=deletes,
-            versions={"head": version or head.version},
-            lengths={records.LOG: length},
-            claim=True,
-        )
-        fence = await self._store.commit(commit)
-        if goes_on:
-            return self._launch(run, fence)
-        await self._store.commit(Commit(partition, fence=fence, release=True, notify=True))
-        self.ended[run.head.status] += 1
-        return self._reporter(run, None)
-
-    def _launch(self, run: RunState, fence: int) -> RunReporter:
-        journal = Journal(run, fence, self._store, self._results)
-        runner = Runner(
-            run,
-            journal,
-            self._dispatcher,
-            self._results,
-            self._questions,
-            self._workers,
-            self,
-            self._on_unknown,
-        )
-        self._runners[run.partition] = runner
-        journal.closed.add_done_callback(lambda _: self._retire(runner))
-        runner.start()
-        return self._reporter(run, runner)
-
-    def _retire(self, runner: Runner) -> None:
-        if runner.journal.ended:
-            self.ended[runner.run.head.status] += 1
-        if self._runners.get(runner.run.partition) is runner:
-            del self._runners[runner.run.partition]
-        if runner.journal.lost:
-            _log.warning("run was taken over by another daemon", run=runner.run.id)
-            self._tasks.spawn(runner.let_go())
-
-    def _on_unknown(self, run: RunState, node: Node, reply: LateReply) -> None:
-        intent = node.latest_intent
-        if intent and not self._stopping.is_set():
-            self._late_answers.spawn(self._await_late(run.partition, node.id, node.turn, intent.key, reply))
-
-    async def _await_late(
-        self, partition: Partition, step: str, turn: int, key: str, reply: LateReply
-    ) -> None:
-        await asyncio.wait([reply])
-        answer = None if reply.cancelled() else reply.result()
-        if answer is None:
-            return
-        outcome = Outcome(answer, writes=True)
-        if outcome.in_doubt:
-            return
-        event = AnsweredLate(time.time(), step, turn, key, answer.value, outcome.failure, answer.warning)
-        runner = self._runners.get(partition)
-        if not (runner and runner.settle(event)):
-            await late.record(partition, event, self._store, self._results)
-
-    def _on_notice(self, partition: Partition) -> None:
-        runner = self._runners.get(partition)
-        if runner and runner.run.head.status == "running":
-            self._tasks.spawn(self._cancel_if_asked(runner))
-
-    async def _cancel_if_asked(self, runner: Runner) -> None:
-        with suppress(Unavailable):
-            [asked] = await self._store.get(runner.run.partition, [remote.CANCEL])
-            if asked:
-                runner.cancel()
 
 
 @contextmanager
