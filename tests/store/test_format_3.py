@@ -2,7 +2,8 @@
 
 from warmline.base import values
 from warmline.config.settings import Retention
-from warmline.dispatch.questions import QuestionRecord, Questions
+from warmline.dispatch.question_records import QuestionRecord
+from warmline.dispatch.questions import Questions
 from warmline.store.base import Commit, Partition
 from warmline.store.sqlite import SqliteStore, changes, database, names, schema
 from warmline.store.tags import Tag

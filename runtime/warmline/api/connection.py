@@ -13,7 +13,7 @@ from warmline.base.version import __version__
 from warmline.base.workspace import workspace_at
 from warmline.config.settings import Config
 from warmline.dispatch.call_log.segments import KIND as CALLS
-from warmline.dispatch.questions import KIND as QUESTIONS
+from warmline.dispatch.question_records import KIND as QUESTIONS
 from warmline.dispatch.registry import Registry
 from warmline.handoff.records import read_ticket
 from warmline.memory.records import KIND as MEMORY

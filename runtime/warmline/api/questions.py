@@ -24,7 +24,8 @@ from warmline.base.caller import Caller
 from warmline.base.errors import Denied, InvalidRequest
 from warmline.base.values import Object
 from warmline.dispatch.forms import fill_form
-from warmline.dispatch.questions import QuestionRecord, Questions
+from warmline.dispatch.question_records import QuestionRecord
+from warmline.dispatch.questions import Questions
 from warmline.store.listing import bad_cursor, split_offset
 
 

@@ -19,7 +19,8 @@ from warmline.base.caller import is_unnamed_session
 from warmline.base.errors import Cancelled, Denied, Unavailable
 from warmline.base.tasks import run_in_thread_if
 from warmline.dispatch.call import Call, Outcome, counted, new_key, refused, waiting_for
-from warmline.dispatch.questions import QuestionDetails, QuestionRecord, Questions, WaitingRun
+from warmline.dispatch.question_records import QuestionDetails, QuestionRecord, WaitingRun
+from warmline.dispatch.questions import Questions
 from warmline.dispatch.registry import Registry
 from warmline.dispatch.tool import RegisteredTool
 from warmline.upstream.sending import NotSent

@@ -15,7 +15,7 @@ from warmline.base.caller import Caller
 from warmline.base.errors import Cancelled, InputRequired, OutcomeUnknown, WarmlineError, from_kind
 from warmline.base.values import Object
 from warmline.config.settings import Retry
-from warmline.dispatch.questions import QuestionRecord
+from warmline.dispatch.question_records import QuestionRecord
 from warmline.dispatch.tool import RegisteredTool
 from warmline.dispatch.usage import Usage
 from warmline.mcp import protocol, results

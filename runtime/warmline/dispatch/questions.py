@@ -1,15 +1,5 @@
 """What a person must answer, kept in the store so that it outlives the daemon.
 
-Each namespace has one partition, with these records:
-
-    question/ID   a `QuestionRecord`
-    details/ID    its `QuestionDetails`, which may be large
-    open/ID       while it is open: when it expires
-    subject/KEY   the id of the question that a call is to go by, until that call has used the answer
-    run/KEY       the id of the run that a call of a plan or of code left waiting, for the same call to find
-    question-by/DIGEST/ID   for its status, its session and its owner, so that each can be listed
-    indexed       once every question has those
-
 An acceptance is used up by one call, so a step that `resume` repeats is asked about again. A call that
 provably was not sent keeps it. Cancelling a run withdraws its questions.
 """
@@ -23,9 +13,8 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, get_args
 
-import msgspec
 import structlog
 from msgspec.structs import replace
 
@@ -34,65 +23,29 @@ from warmline.base.errors import Conflict, NotFound, Unavailable, WarmlineError
 from warmline.base.tasks import Tasks, run_in_thread_if
 from warmline.base.values import Object
 from warmline.config.settings import Retention
+from warmline.dispatch import question_records
+from warmline.dispatch.question_records import (
+    DETAILS,
+    KIND,
+    OPEN,
+    PAGE,
+    QUESTION,
+    RUN,
+    SUBJECT,
+    QuestionDetails,
+    QuestionRecord,
+    QuestionStatus,
+    WaitingRun,
+    index_keys,
+    index_prefix,
+    partition_of,
+    read_details,
+    read_waiting_run,
+)
 from warmline.store import listing
-from warmline.store.base import CheckFailed, Commit, Partition, Store, StoredRecord, retry_on_conflict
-
-KIND = "questions"
-
-QuestionStatus: TypeAlias = Literal["open", "accepted", "declined"]
-
-_QUESTION = "question/"
-_DETAILS = "details/"
-_OPEN = "open/"
-_SUBJECT = "subject/"
-_RUN = "run/"
-_BY = "question-by/"
-_INDEXED = "indexed"
-_PAGE = 500
+from warmline.store.base import CheckFailed, Commit, Partition, Store, retry_on_conflict
 
 _log = structlog.get_logger()
-
-
-class QuestionRecord(StoredRecord, tag="question"):
-    id: str
-    kind: Literal["approval", "input"]
-    status: QuestionStatus
-    tool: str
-    """Its full name."""
-    subject: str
-    """Tells the call that it is about from any other."""
-    asked: float
-    expires: float
-    session: str | None = None
-    handoff: str | None = None
-    caller: str | None = None
-    run: str | None = None
-    step: str | None = None
-    answered: float | None = None
-    by: str | None = None
-    note: str | None = None
-    content: Object | None = None
-    owner: str | None = None
-    workspace: str | None = None
-
-
-class QuestionDetails(StoredRecord, tag="question-details"):
-    args: Object
-    message: str | None = None
-    schema: Object | None = None
-
-
-class WaitingRun(StoredRecord, tag="waiting-run"):
-    run: str
-    session: str | None
-    since: float
-    collected: bool = False
-    """Its report has gone to a connection other than the one that started it."""
-
-
-_read_question = msgspec.json.Decoder(QuestionRecord).decode
-_read_details = msgspec.json.Decoder(QuestionDetails).decode
-_read_waiting_run = msgspec.json.Decoder(WaitingRun).decode
 
 
 class Questions:
@@ -137,12 +90,12 @@ class Questions:
         return await retry_on_conflict(partial(self._find_or_open, namespace, draft, details))
 
     async def get(self, namespace: str, question_id: str) -> QuestionRecord:
-        return (await self._read(namespace, question_id))[0]
+        return (await question_records.load(self._store, namespace, question_id))[0]
 
     async def describe(self, namespace: str, question: QuestionRecord) -> Object:
         """As the protocol gives it."""
-        [record] = await self._store.get(_partition(namespace), [_DETAILS + question.id])
-        details = _read_details(record.value) if record else QuestionDetails({})
+        [record] = await self._store.get(partition_of(namespace), [DETAILS + question.id])
+        details = read_details(record.value) if record else QuestionDetails({})
         described = {
             "question": question.id,
             "kind": question.kind,
@@ -167,13 +120,13 @@ class Questions:
         return {name: value for name, value in described.items() if value is not None}
 
     async def with_status(
-        self, namespace: str, status: QuestionStatus | None, after: str | None = None, page: int = _PAGE
+        self, namespace: str, status: QuestionStatus | None, after: str | None = None, page: int = PAGE
     ) -> AsyncIterator[QuestionRecord]:
         """Oldest first, from the one that follows the id `after`. It reads `page` of them at a time."""
         if status == "declined":
             await self._refresh(namespace)  # It records those that have just expired.
-        prefix = _QUESTION if status is None else _index_prefix("status", status)
-        async for question in self._under(namespace, prefix, after, min(page, _PAGE)):
+        prefix = QUESTION if status is None else index_prefix("status", status)
+        async for question in question_records.under(self._store, namespace, prefix, after, min(page, PAGE)):
             if status in (None, question.status):
                 yield question
 
@@ -190,7 +143,7 @@ class Questions:
         """Raises `Conflict` unless the question is still open."""
 
         async def attempt() -> QuestionRecord:
-            question, version = await self._read(namespace, question_id)
+            question, version = await question_records.load(self._store, namespace, question_id)
             if question.status != "open":
                 said = f" {question.note}" if question.note else ""
                 raise Conflict(f"The question {question_id} is already {question.status}.{said}")
@@ -210,13 +163,13 @@ class Questions:
 
     async def use(self, namespace: str, question: QuestionRecord) -> bool:
         """Take the answer for one call, so that the next asks again. False if another call has taken it."""
-        key = _SUBJECT + question.subject
-        [pointer] = await self._store.get(_partition(namespace), [key])
+        key = SUBJECT + question.subject
+        [pointer] = await self._store.get(partition_of(namespace), [key])
         if pointer is None or pointer.value.decode() != question.id:
             return False
         try:
             await self._store.commit(
-                Commit(_partition(namespace), deletes=[key], versions={key: pointer.version})
+                Commit(partition_of(namespace), deletes=[key], versions={key: pointer.version})
             )
         except CheckFailed:
             return False
@@ -224,10 +177,10 @@ class Questions:
 
     async def give_back(self, namespace: str, question: QuestionRecord) -> None:
         """The call that took the acceptance was not sent, so the same call may still go by it."""
-        key = _SUBJECT + question.subject
+        key = SUBJECT + question.subject
         with suppress(CheckFailed, Unavailable):
             await self._store.commit(
-                Commit(_partition(namespace), {key: question.id.encode()}, versions={key: 0})
+                Commit(partition_of(namespace), {key: question.id.encode()}, versions={key: 0})
             )
 
     async def wait(self, namespace: str, question_id: str) -> QuestionRecord:
@@ -255,26 +208,26 @@ class Questions:
         return stop
 
     async def waiting_run(self, namespace: str, subject: str) -> WaitingRun | None:
-        [record] = await self._store.get(_partition(namespace), [_RUN + subject])
+        [record] = await self._store.get(partition_of(namespace), [RUN + subject])
         if record is None:
             return None
-        waiting = _read_waiting_run(record.value)
+        waiting = read_waiting_run(record.value)
         # The run's question is answered within one term, and its caller gets another to come back in.
         return waiting if time.time() < waiting.since + 2 * self._retention().questions else None
 
     async def note_waiting_run(self, namespace: str, subject: str, waiting: WaitingRun | None) -> None:
-        commit = Commit(_partition(namespace), deletes=[_RUN + subject])
+        commit = Commit(partition_of(namespace), deletes=[RUN + subject])
         if waiting:
-            commit.puts = {_RUN + subject: values.encode(waiting)}
+            commit.puts = {RUN + subject: values.encode(waiting)}
         await self._store.commit(commit)
 
     async def erase_session(self, namespace: str, session: str) -> None:
         """Those that are open count as declined."""
-        found = self._under(namespace, _index_prefix("session", session))
+        found = question_records.under(self._store, namespace, index_prefix("session", session))
         await self._erase(namespace, [question async for question in found])
 
     async def erase_owner(self, namespace: str, owner: str) -> None:
-        found = self._under(namespace, _index_prefix("owner", owner))
+        found = question_records.under(self._store, namespace, index_prefix("owner", owner))
         await self._erase(namespace, [question async for question in found])
 
     async def recover(self) -> None:
@@ -301,11 +254,11 @@ class Questions:
                     old.append(question)
             await self._erase(namespace, old)
             erased += len(old)
-            runs = await self._store.scan(_partition(namespace), _RUN)
+            runs = await self._store.scan(partition_of(namespace), RUN)
             if lapsed := [
-                key for key, record in runs.items() if _read_waiting_run(record.value).since < before
+                key for key, record in runs.items() if read_waiting_run(record.value).since < before
             ]:
-                await self._store.commit(Commit(_partition(namespace), deletes=lapsed))
+                await self._store.commit(Commit(partition_of(namespace), deletes=lapsed))
         return erased
 
     def stop_waiting(self) -> None:
@@ -318,58 +271,11 @@ class Questions:
         self._tasks.cancel()
         await self._tasks.wait()
 
-    async def _read(self, namespace: str, question_id: str) -> tuple[QuestionRecord, int]:
-        [record] = await self._store.get(_partition(namespace), [_QUESTION + question_id])
-        if record is None:
-            raise NotFound(
-                f"There is no question '{question_id[:80]}' in namespace '{namespace}'. "
-                "`warmline questions` lists them."
-            )
-        return _as_of_now(_read_question(record.value)), record.version
-
-    async def _under(
-        self, namespace: str, prefix: str, after: str | None = None, page: int = _PAGE
-    ) -> AsyncIterator[QuestionRecord]:
-        """The questions whose ids follow the prefix in some key."""
-        partition = _partition(namespace)
-        await self._index_earlier(partition)
-        last = prefix + (after or "")
-        while keys := list(await self._store.scan(partition, prefix, after=last, limit=page)):
-            for record in await self._store.get(
-                partition, [_QUESTION + key.removeprefix(prefix) for key in keys]
-            ):
-                if record:
-                    yield _as_of_now(_read_question(record.value))
-            last = keys[-1]
-            page = min(page * 8, _PAGE)
-
-    async def _index_earlier(self, partition: Partition) -> None:
-        """Once: a store or a backup of an earlier format has questions without their index."""
-        if await self._store.get(partition, [_INDEXED]) != [None]:
-            return
-
-        async def index_page(after: str | None) -> str | None:
-            found = await self._store.scan(partition, _QUESTION, after=after, limit=_PAGE)
-            if not found:
-                return None
-            puts = {
-                key: b"" for record in found.values() for key in _index_keys(_read_question(record.value))
-            }
-            versions = {key: record.version for key, record in found.items()}
-            await self._store.commit(Commit(partition, puts, versions=versions, durable=False))
-            return max(found)
-
-        last = None
-        while indexed := await retry_on_conflict(partial(index_page, last)):
-            last = indexed
-        if last:
-            await self._store.commit(Commit(partition, {_INDEXED: b""}, durable=False))
-
     async def _find_or_open(
         self, namespace: str, draft: QuestionRecord, details: QuestionDetails
     ) -> QuestionRecord:
-        key = _SUBJECT + draft.subject
-        [pointer] = await self._store.get(_partition(namespace), [key])
+        key = SUBJECT + draft.subject
+        [pointer] = await self._store.get(partition_of(namespace), [key])
         if pointer:
             with suppress(NotFound):
                 question = await self.get(namespace, pointer.value.decode())
@@ -378,16 +284,14 @@ class Questions:
                     return question
         puts = {
             key: draft.id.encode(),
-            _QUESTION + draft.id: values.encode(draft),
-            _DETAILS + draft.id: await run_in_thread_if(
-                values.is_large(details.args), values.encode, details
-            ),
-            _OPEN + draft.id: values.encode(draft.expires),
-            **dict.fromkeys(_index_keys(draft), b""),
+            QUESTION + draft.id: values.encode(draft),
+            DETAILS + draft.id: await run_in_thread_if(values.is_large(details.args), values.encode, details),
+            OPEN + draft.id: values.encode(draft.expires),
+            **dict.fromkeys(index_keys(draft), b""),
         }
         versions = {key: pointer.version if pointer else 0}
         await self._store.commit(
-            Commit(_partition(namespace), puts, versions=versions, stamp=draft.asked, notify=True)
+            Commit(partition_of(namespace), puts, versions=versions, stamp=draft.asked, notify=True)
         )
         self._note_opened(namespace, draft)
         _log.warning(
@@ -396,11 +300,11 @@ class Questions:
         return draft
 
     async def _close(self, namespace: str, question: QuestionRecord, version: int) -> None:
-        key = _QUESTION + question.id
+        key = QUESTION + question.id
         commit = Commit(
-            _partition(namespace),
-            {key: values.encode(question), _index_prefix("status", question.status) + question.id: b""},
-            deletes=[_OPEN + question.id, _index_prefix("status", "open") + question.id],
+            partition_of(namespace),
+            {key: values.encode(question), index_prefix("status", question.status) + question.id: b""},
+            deletes=[OPEN + question.id, index_prefix("status", "open") + question.id],
             versions={key: version},
             notify=True,
         )
@@ -411,12 +315,12 @@ class Questions:
     async def _erase(self, namespace: str, questions: Sequence[QuestionRecord]) -> None:
         if not questions:
             return
-        keys = [prefix + question.id for question in questions for prefix in (_QUESTION, _DETAILS, _OPEN)]
+        keys = [prefix + question.id for question in questions for prefix in (QUESTION, DETAILS, OPEN)]
         for question in questions:
             # It may have been answered since it was read.
             for status in get_args(QuestionStatus):
-                keys += _index_keys(replace(question, status=status))
-        await self._store.commit(Commit(_partition(namespace), deletes=keys, notify=True))
+                keys += index_keys(replace(question, status=status))
+        await self._store.commit(Commit(partition_of(namespace), deletes=keys, notify=True))
         for question in questions:
             await self.use(namespace, question)
 
@@ -447,8 +351,8 @@ class Questions:
 
     async def _refresh(self, namespace: str) -> None:
         known = set(self._open.get(namespace, ()))
-        markers = await self._store.scan(_partition(namespace), _OPEN)
-        stored = {key.removeprefix(_OPEN): values.decode(record.value) for key, record in markers.items()}
+        markers = await self._store.scan(partition_of(namespace), OPEN)
+        stored = {key.removeprefix(OPEN): values.decode(record.value) for key, record in markers.items()}
         for question_id in known - stored.keys():
             self._note_closed(namespace, question_id)
         for question_id, expires in stored.items():
@@ -458,7 +362,7 @@ class Questions:
 
     async def _catch_up(self, namespace: str, question_id: str) -> None:
         with suppress(NotFound, CheckFailed):
-            question, version = await self._read(namespace, question_id)
+            question, version = await question_records.load(self._store, namespace, question_id)
             if question.status == "open":
                 self._note_opened(namespace, question)
             elif question.answered == question.expires:
@@ -491,23 +395,3 @@ class Questions:
 
         if namespace in self._watchers:
             self._tasks.spawn(send_event())
-
-
-def _partition(namespace: str) -> Partition:
-    return Partition(KIND, namespace, "all")
-
-
-def _index_prefix(field: str, value: str) -> str:
-    return f"{_BY}{values.digest([field, value])}/"
-
-
-def _index_keys(question: QuestionRecord) -> list[str]:
-    fields = {"status": question.status, "session": question.session, "owner": question.owner}
-    return [_index_prefix(field, value) + question.id for field, value in fields.items() if value is not None]
-
-
-def _as_of_now(question: QuestionRecord) -> QuestionRecord:
-    """One that has expired is declined, whether or not that is recorded yet."""
-    if question.status != "open" or time.time() < question.expires:
-        return question
-    return replace(question, status="declined", answered=question.expires, note="Nobody answered in time.")

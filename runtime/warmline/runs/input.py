@@ -18,7 +18,8 @@ from warmline.base import values
 from warmline.base.errors import NotFound, Unavailable
 from warmline.base.tasks import run_in_thread_if
 from warmline.base.values import Object
-from warmline.dispatch.questions import QuestionDetails, QuestionRecord, Questions
+from warmline.dispatch.question_records import QuestionDetails, QuestionRecord
+from warmline.dispatch.questions import Questions
 from warmline.dispatch.registry import Registry
 from warmline.mcp import input
 from warmline.runs.events import Event, InputAsked, InputEnded
