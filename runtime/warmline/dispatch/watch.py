@@ -6,14 +6,12 @@ The state folder and git's lock files do not count.
 from __future__ import annotations
 
 import asyncio
-import sys
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
 
 import structlog
 
+from warmline.base.processes import run_module
 from warmline.base.tasks import Tasks
 from warmline.dispatch import watcher
 
@@ -48,21 +46,13 @@ class FileWatch:
             await asyncio.sleep(_RESTART)
 
     async def _listen(self) -> None:
-        command = [sys.executable, "-P", "-m", watcher.__name__, str(self._path), str(self._state_dir)]
-        process = await asyncio.create_subprocess_exec(
-            *command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, start_new_session=True
-        )
-        assert process.stdout
-        try:
+        async with run_module(watcher.__name__, str(self._path), str(self._state_dir)) as process:
+            assert process.stdout
             async for line in process.stdout:
                 if problem := line.strip():
                     self._complain(problem.decode())
                 else:
                     self._changed()
-        finally:
-            with suppress(ProcessLookupError):
-                process.kill()
-            await process.wait()
         self._complain(f"its process ended with status {process.returncode}")
 
     def _complain(self, problem: str) -> None:

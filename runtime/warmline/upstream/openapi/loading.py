@@ -7,9 +7,6 @@ from __future__ import annotations
 
 import asyncio
 import ssl
-import sys
-from contextlib import suppress
-from subprocess import DEVNULL, PIPE
 
 import msgspec
 from msgspec.structs import replace
@@ -17,6 +14,7 @@ from yarl import URL
 
 from warmline.base import values
 from warmline.base.errors import BadFile, Unavailable
+from warmline.base.processes import run_module
 from warmline.config.settings import MB, Server
 from warmline.upstream.openapi import reader
 from warmline.upstream.openapi.addresses import origin_of
@@ -36,16 +34,8 @@ async def load_operations(server: Server, tls: ssl.SSLContext | None) -> Operati
     if server.document_url:
         url = URL(server.document_url)
         source = replace(source, path=url.name or "document", text=await _fetch(url, server, tls))
-    command = [sys.executable, "-P", "-m", reader.__name__]
-    process = await asyncio.create_subprocess_exec(
-        *command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, start_new_session=True
-    )
-    try:
+    async with run_module(reader.__name__) as process:
         output, _ = await process.communicate(await asyncio.to_thread(values.encode, source))
-    finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-        await process.wait()
     if process.returncode:
         raise Unavailable(f"reading its document ended with status {process.returncode}")
     return await asyncio.to_thread(_decode, output)
