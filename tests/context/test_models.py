@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from contextlib import closing
 
 import pytest
@@ -14,6 +15,7 @@ from tests.harness import until
 from warmline.base.errors import BadFile, Unavailable
 from warmline.config.load import load
 from warmline.config.settings import Summarizer
+from warmline.context.compactor import AT_ONCE
 from warmline.context.models import ModelSummarizer, prompt
 from warmline.sessions.message import Media, Message, Opaque, Text, ToolCall, ToolResult
 from warmline.text.tokens import estimate
@@ -296,3 +298,39 @@ def test_daemon_stops_without_waiting_for_a_background_summary(running, chat, st
     until(lambda: stub.asked, "the model to be asked")
     running.process.terminate()
     assert running.process.wait(30) == 0
+
+
+class OneAtATime(threading.Semaphore):
+    """For a stub's `go`: each `release` lets one request be answered."""
+
+    def wait(self, timeout):
+        self.acquire(timeout=timeout)
+
+    def set(self):
+        self.release(1000)
+
+
+@only_openai
+def test_namespaces_take_turns_at_compaction_and_share_its_limit(running, chat, stub):
+    backlog = [f"s{n}" for n in range(AT_ONCE + 3)]
+    for session in backlog:
+        chat.ask("sessions.append", session=session, messages=list(turns(range(40))))
+    other = running.connect(namespace="other")
+    other.ask("sessions.append", session="s", messages=list(turns(range(900, 940))))
+    stub.go = OneAtATime(0)
+    requests = [chat.send("sessions.compact", session=session) for session in backlog]
+    until(lambda: len(stub.asked) >= AT_ONCE, "every slot to be taken")
+    latecomer = other.send("sessions.compact", session="s")
+    other.ask("sessions.list")
+
+    answered = 0
+    while "order A-901?" not in str(stub.asked):
+        assert len(stub.asked) - answered == AT_ONCE
+        answered += 1
+        stub.go.release()
+        until(lambda n=answered: len(stub.asked) >= AT_ONCE + n, "the next request")
+    assert AT_ONCE <= str(stub.asked).count("order A-1?") < len(backlog)
+
+    stub.go.set()
+    assert other.result(latecomer)["milestones"]
+    assert all(chat.result(request)["milestones"] for request in requests)

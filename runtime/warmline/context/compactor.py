@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from weakref import WeakValueDictionary
 
 import msgspec
 import structlog
@@ -72,6 +73,8 @@ class Compactor:
         self._latest: dict[str, SessionHead] = {}
         """The newest head of each session that has a background task, by uid."""
         self._slots = asyncio.Semaphore(AT_ONCE)
+        self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        """By namespace. Only the one that holds the lock waits for a slot."""
 
     def schedule_if_due(self, session: Session, head: SessionHead) -> None:
         """The history has grown. Compact it if its view has passed the watermark."""
@@ -82,7 +85,7 @@ class Compactor:
 
     async def compact(self, session: Session, *, force: bool) -> Object:
         """Only the prefix that was read is replaced, whatever is appended meanwhile. A delete wins."""
-        async with self._sessions.lock(session, "compact"), self._slots, self._lease(session):
+        async with self._sessions.lock(session, "compact"), self._slot(session), self._lease(session):
             return await retry_on_conflict(lambda: self._compact(session, force))
 
     async def recover(self) -> None:
@@ -90,6 +93,16 @@ class Compactor:
         for partition in await self._sessions.store.orphans(KIND):
             with suppress(Leased):
                 await self._sessions.store.commit(Commit(partition, drop=True, claim=True, durable=False))
+
+    @asynccontextmanager
+    async def _slot(self, session: Session) -> AsyncIterator[None]:
+        """Namespaces that wait take turns. One that is alone may use every slot."""
+        async with self._queues.setdefault(session.partition.namespace, asyncio.Lock()):
+            await self._slots.acquire()
+        try:
+            yield
+        finally:
+            self._slots.release()
 
     @asynccontextmanager
     async def _lease(self, session: Session) -> AsyncIterator[None]:
