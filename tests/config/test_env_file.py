@@ -65,7 +65,9 @@ def test_changed_secret_takes_effect_on_reload_and_stays_hidden(daemon, tmp_path
     wl = made.start()
     assert wl.value("own__env")["OWN"] == "first-own"
     assert not {"SHARED", "OWN"} & wl.value("top__env").keys()
-    assert "late: No such file" in wl.refused("tools.call", tool="late__env").message
+    refusal = wl.refused("tools.call", tool="late__env").message
+    assert "late: No such file" in refusal
+    assert "Check servers.late.env_file (" in refusal
     assert ["late does not exist" in warning for warning in warnings(load(made.config))] == [True]
     kept_from_files = protected.decode(protected.read(made.state_dir)).secrets
     assert {str(tmp_path / name) for name in ("top", "own", "late")} <= set(kept_from_files)

@@ -153,7 +153,10 @@ def test_projects_env_file_gives_the_servers_variables(projects, lines):
     (projects[1] / "tokens").write_text("")
     assert [a.value("tokens__env")[name] for name in "ABC"] == ["<of-a>", "set", "${OWN} a"]
     assert "--token=of-a" in str(a.value("tokens__where"))
-    assert "does not set OWN" in b.refused("tools.call", tool="tokens__env").message
+    assert (
+        "does not set OWN. Check servers.tokens.env_file"
+        in b.refused("tools.call", tool="tokens__env").message
+    )
     (projects[1] / "tokens").write_text("OWN=of-b")
     b.ask("reload")
     assert [b.value("tokens__env")[name] for name in "AB"] == ["<of-b>", "é"]

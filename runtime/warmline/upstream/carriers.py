@@ -71,10 +71,13 @@ class Carrier:
         self._shared = shared
         self._client = client
         self._peer = client.peer
+        self._needs_env_file = bool(server.env_file)
 
     @property
     def setting(self) -> str:
-        """The config key that says how to reach the server."""
+        """The config key to check: `env_file` until that is read, then the one that names the server."""
+        if self._needs_env_file:
+            return self._shared.where("servers", self._name, "env_file")
         key = next(key for key in ("url", "python", "command", "openapi") if getattr(self._server, key))
         return self._shared.where("servers", self._name, key)
 
@@ -82,6 +85,7 @@ class Carrier:
         """Connect and shake hands. Raises `Unavailable` with a clause that says why not, or `OSError`."""
         if self._server.env_file:
             await self._read_env_files()
+            self._needs_env_file = False
         url = self._server.url or ""
         if url.lower().startswith("http") and self._server.transport != "ws":
             await self._open_http(schema_of)
