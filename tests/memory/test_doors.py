@@ -66,6 +66,10 @@ def test_python_client(shared, namespace):
         ann = wl.memory.entity("ann")
         assert (ann.attributes, len(ann.observations)) == ({"employer": "Globex"}, 1001)
         assert ann.relations == [warmline.Relation(id=link, subject="ann", relation="knows", object="bob")]
+        facts = wl.memory.list()
+        assert [(fact.text, fact.current) for fact in facts[:2]] == [("Acme", False), ("Globex", True)]
+        assert (len(facts), facts[-1].id) == (1005, link)
+        assert wl.memory.list(owner="bo") == []
         assert "likes tea" in str(wl.session("s").assemble(recall="tea").request)
         assert (wl.memory.forget(note), wl.memory.forget(entity="ann")) == (1, 1004)
 

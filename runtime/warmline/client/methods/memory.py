@@ -41,7 +41,7 @@ class MemoryItem(Struct, frozen=True, kw_only=True):
     source: str = "explicit"
     expires: float | None = None
     current: bool = True
-    """False for a value in an entity's history that has been replaced."""
+    """False for a value that has been replaced, is outranked by a better source, or does not hold yet."""
 
 
 class Recall(Struct, frozen=True, kw_only=True):
@@ -173,6 +173,21 @@ class MemoryMethods(MethodGroup[Link]):
         """
         params = given(ids=as_list(ids), entity=entity, owner=owner)
         return ClientRequest("memory.forget", params, lambda result: int(result["forgotten"]))
+
+    @method
+    def list(self, *, owner: str | None = None) -> ClientRequest[list[MemoryItem]]:
+        """Every fact, or one owner's, in the order of storing. Those that do not hold are not `current`."""
+        params = given(owner=owner, standing=True)
+        facts: list[MemoryItem] = []
+
+        def parse(result: Json) -> list[MemoryItem] | ClientRequest[list[MemoryItem]]:
+            for item in result["items"]:
+                facts.append(read(MemoryItem, item | {"current": item["standing"] == "current"}))
+            if result.get("next") is None:
+                return facts
+            return ClientRequest("memory.list", params | {"offset": result["next"]}, parse)
+
+        return ClientRequest("memory.list", params, parse)
 
 
 def _item(item: Item) -> Json:
