@@ -28,6 +28,9 @@ def test_post_that_landed_is_sent_by_no_resume_and_no_repeat_of_its_key(running,
     args = {"client": "urllib", "url": f"{bank.url}/stall", "timeout": 0.2}
     report = wl.run({"steps": {"pay": {"tool": tool, "args": args}}})
     assert (report["status"], report["steps"]["pay"]["status"]) == ("needs_attention", "unknown")
+    message = report["steps"]["pay"]["error"]["message"]
+    assert message.count("may or may not have taken effect") == 1
+    assert "timed out" in message
     assert wl.ask("runs.resume", run=report["run"])["status"] == "needs_attention"
     for _ in range(2):
         assert wl.refused("tools.call", tool=tool, args=args, key=tool).kind == "outcome_unknown"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -195,8 +196,13 @@ def waiting_for(question: str, situation: str, **data: str) -> NeedsInput:
     return NeedsInput(InputRequired(message, question=question, **data), question)
 
 
+_DOUBT = "may or may not have taken effect. Check before you call it again."
+
+
 def in_doubt(tool: str, cause: str, late: LateReply | None = None) -> Unknown:
-    message = f"{tool} may or may not have taken effect. Check before you call it again. {cause}"
+    # The tool kit and another Warmline give the same warning, which is said once.
+    cause = re.sub(rf"(?<=: )\S+ {re.escape(_DOUBT)} ", "", cause, count=1)
+    message = f"{tool} {_DOUBT} {cause}"
     return Unknown(OutcomeUnknown(message, tool=tool), late=late)
 
 
