@@ -124,6 +124,9 @@ def test_production_agent(reader):
             finally:
                 staff.kill()
     assert reader.refunds() == ["A-2 480"]
+    shown = reader.shell("warmline status; warmline calls 2>&1")
+    assert f"HTTP: {url}\n" in shown
+    assert "No calls in this namespace. Choose one with --namespace: acme, default." in shown
 
 
 LANGCHAIN_MODEL = """

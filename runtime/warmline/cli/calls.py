@@ -136,7 +136,7 @@ def _version(call: Object) -> tuple[str, str]:
 
 def _tabulate(page: Object, scope: CommandScope) -> None:
     if not page["calls"]:
-        output.note("No calls.")
+        groups.note_none(scope, "calls")
         return
     header = ["CALL", "AT", "CALLER", "VIA", "TOOL", "STATUS", "TOOK", "ARGUMENTS"]
     output.table([header, *map(_row, page["calls"])])

@@ -12,12 +12,13 @@ from click.core import ParameterSource
 
 import warmline
 from warmline.base.values import Object
-from warmline.cli import options
+from warmline.cli import options, output
 from warmline.cli.options import CommandScope
 
 T = TypeVar("T")
 
 _PAGE = 1000
+_NAMESPACES_SHOWN = 10
 
 limit = click.option(
     "-n", "--limit", type=click.IntRange(min=1), default=20, metavar="N", help="How many. Default: 20."
@@ -52,6 +53,19 @@ def option_value(name: str, value: T) -> T:
 
 def connect(scope: CommandScope) -> warmline.Client:
     return warmline.connect(config=scope.config, namespace=scope.namespace)
+
+
+def note_none(scope: CommandScope, things: str) -> None:
+    """Say that a list is empty, and where else to look if the daemon has other namespaces."""
+    with connect(scope) as client:
+        namespaces = client.request("namespaces.list")["namespaces"]
+    if len(namespaces) == 1:
+        output.note(f"No {things}.")
+        return
+    names = ", ".join(map(output.one_line, namespaces[:_NAMESPACES_SHOWN]))
+    if len(namespaces) > _NAMESPACES_SHOWN:
+        names += f" and {len(namespaces) - _NAMESPACES_SHOWN} more"
+    output.note(f"No {things} in this namespace. Choose one with --namespace: {names}.")
 
 
 def list_up_to(scope: CommandScope, things: str, params: Object, limit: int) -> Object:

@@ -99,6 +99,8 @@ def _describe(report: Object) -> None:
     servers = report["servers"]
     output.say(f"Warmline {report['version']}, pid {report['pid']}, up {output.duration(report['uptime'])}")
     output.say(f"Config: {report['config']}")
+    if url := report.get("url"):
+        output.say(f"HTTP: {url}")
     _describe_store(report["durability"])
     if waiting := report["questions"]["open"]:
         output.say(f"Waiting for a person: {output.count(waiting, 'question')}. See `warmline questions`.")

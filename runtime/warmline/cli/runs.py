@@ -54,7 +54,7 @@ def _list(scope: CommandScope, status: str | None, limit: int) -> None:
 
 def _tabulate(page: Object, scope: CommandScope) -> None:
     if not page["runs"]:
-        output.note("No runs.")
+        groups.note_none(scope, "runs")
         return
     output.table([["RUN", "STATUS", "STARTED", "TOOK", "ERROR"], *map(_row, page["runs"])])
     sys.stdout.flush()

@@ -64,7 +64,7 @@ def _list(scope: CommandScope, limit: int, owner: str | None) -> None:
     if scope.as_json:
         output.data(page)
     elif not page["sessions"]:
-        output.note("No sessions.")
+        groups.note_none(scope, "sessions")
     else:
         output.table(_table(page["sessions"]))
         sys.stdout.flush()
