@@ -86,6 +86,7 @@ def test_writes_that_a_rollback_left_are_not_green_and_a_stale_preview_sends_not
     expect(dialog).to_contain_text("This sends 1 write.")
     button(dialog, "Settle").click()
     expect(page.locator(".run-heading")).to_contain_text("rolled back")
+    expect(region(page, "Graph")).to_contain_text("2/2 · undone")
     assert shop.values("refund")[-1:] == ["a"]
 
 
@@ -117,6 +118,7 @@ def test_code_is_shown_beside_its_steps_and_cancelled(wl, shop, page, visit):
     wl.ask("runs.start", code=code, run="r", wait=False)
     visit("runs", run="r")
     expect(region(page, "Code")).to_contain_text(MARKUP)
+    expect(region(page, "Timeline")).to_contain_text("critical path")
     expect(button(page, "Line 4: 1 call, running")).to_be_visible()
     button(page, "Line 3: 3 calls, succeeded").press("Enter")
     expect(page.locator("button.lane")).to_have_count(3)

@@ -79,9 +79,10 @@ export function outcome(step) {
   return step.cached ? "cached" : duration(took(step));
 }
 
-/** Such as `57/100`. */
-export function progress({ items }) {
-  const done = items.filter((item) => item.word === "succeeded" || item.word === "skipped").length;
+/** Such as `57/100`. Beside the word "undone", it counts the items that are. */
+export function progress({ items, word }) {
+  const goal = word === "undone" ? "undone" : "succeeded";
+  const done = items.filter((item) => item.word === goal || item.word === "skipped").length;
   return `${number(done)}/${number(items.length)}`;
 }
 

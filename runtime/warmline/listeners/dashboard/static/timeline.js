@@ -54,6 +54,7 @@ export function timeline(report, steps, view) {
   return card(
     "Timeline",
     [
+      h("span.key.critical", "critical path"),
       view.line > 0 &&
         h("button", { onclick: () => view.change({ line: null, row: null }) }, `Not only line ${view.line}`),
       (steps.size > ROWS || view.urgent) && h("button", toggle, "Critical, failed or running"),
