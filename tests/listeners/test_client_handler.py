@@ -12,6 +12,7 @@ from warmline.base.caller import Caller
 from warmline.base.errors import Unavailable
 from warmline.listeners.client_handler import ClientHandler
 from warmline.sessions.state import StateStore
+from warmline.sessions.state_watch import StateWatches
 from warmline.store.sqlite import SqliteStore
 
 
@@ -30,8 +31,8 @@ def no_collector():
 
 @pytest.mark.parametrize("watching", [False, True], ids=["idle", "watching state"])
 async def test_closed_connection_is_freed_without_the_collector(store, no_collector, watching):
-    state = StateStore(store, holds=None)
-    handlers = StateHandlers(state, sessions=None)
+    watches = StateWatches(store)
+    handlers = StateHandlers(StateStore(store, holds=None), watches, sessions=None)
     requests = SimpleNamespace(invoke=lambda client, *_: handlers.watch_state(client, StateSelection()))
     handler = ClientHandler(requests, Caller(), gateway=object())
     if watching:
@@ -44,4 +45,4 @@ async def test_closed_connection_is_freed_without_the_collector(store, no_collec
     async with asyncio.timeout(30):
         while peer() is not None:
             await asyncio.sleep(0.01)
-    await state.close()
+    await watches.close()

@@ -15,6 +15,7 @@ from warmline.results.handles import ResultStore
 from warmline.sessions.holds import Holds
 from warmline.sessions.identity import KIND, UID_RECORD, Session
 from warmline.sessions.state import FORMER_VALUES, StateStore, Write, records
+from warmline.sessions.state_watch import StateWatches
 from warmline.store.base import Commit, Partition
 from warmline.store.sqlite import SqliteStore
 
@@ -256,21 +257,25 @@ async def test_fork_carries_on_from_the_facts_it_was_given(store):
 
 
 async def test_watch_sees_a_change_whose_notice_was_lost(store, monkeypatch):
-    monkeypatch.setattr("warmline.sessions.state.RECHECK_SECONDS", 0.01)
-    monkeypatch.setattr(type(store), "subscribe", lambda *_: lambda: None)
+    monkeypatch.setattr("warmline.sessions.state_watch.RECHECK_SECONDS", 0.01)
+    monkeypatch.setattr(type(store), "follow", lambda *_: lambda: None)
+    monkeypatch.setattr(store, "shared", True)
     state, heard = state_on(store), asyncio.Queue()
-    state.follow(await state.watch("n", None, "k", ""), heard.put_nowait)
+    watches = StateWatches(store)
+    watches.follow(await watches.watch("n", None, "k", ""), heard.put_nowait)
     for version in (1, 2):
         await state.commit("n", None, [Write("k", "v")])
         assert await heard.get() == {"key": "k", "version": version, "value": "v"}
-    await state.close()
+    await watches.close()
 
 
 @pytest.mark.parametrize("early", [True, False], ids=["while it starts", "later"])
 async def test_watch_ends_with_its_connection(store, early):
     others = asyncio.all_tasks()
     client = ClientConnection(Caller(), lambda *_: None)
-    starting = StateHandlers(state_on(store), sessions=None).watch_state(client, StateSelection())
+    starting = StateHandlers(state_on(store), StateWatches(store), sessions=None).watch_state(
+        client, StateSelection()
+    )
     (hang_up,) = client.cleanups
     if early:
         hang_up()

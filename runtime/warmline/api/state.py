@@ -26,6 +26,7 @@ from warmline.base.errors import Denied, InvalidRequest, NotFound, Overloaded
 from warmline.base.values import Object
 from warmline.sessions.catalog import SessionCatalog
 from warmline.sessions.state import Source, StateEntry, StateStore, Write
+from warmline.sessions.state_watch import StateWatches
 from warmline.store.listing import split_offset
 
 MAX_WRITES = 1000
@@ -89,8 +90,9 @@ class DeleteState(StateSelection):
 
 
 class StateHandlers:
-    def __init__(self, state: StateStore, sessions: SessionCatalog) -> None:
+    def __init__(self, state: StateStore, watches: StateWatches, sessions: SessionCatalog) -> None:
         self._state = state
+        self._watches = watches
         self._sessions = sessions
 
     async def set_state(self, client: ClientConnection, params: SetState) -> Object:
@@ -176,7 +178,7 @@ class StateHandlers:
             session = None
             if params.session:
                 session = await self._sessions.open(caller, params.session, params.owner)
-            watch = await self._state.watch(caller.namespace, session, params.key, params.prefix or "")
+            watch = await self._watches.watch(caller.namespace, session, params.key, params.prefix or "")
         except BaseException:
             ended.cancel()
             raise
@@ -192,7 +194,7 @@ class StateHandlers:
         for entry in watch.entries[shown:]:
             event = {"key": entry.key, "version": entry.version, "value": entry.value}
             asyncio.get_running_loop().call_soon(send, event)
-        following = self._state.follow(watch, send)
+        following = self._watches.follow(watch, send)
         following.add_done_callback(lambda _: ended.cancel())
         ended.add_done_callback(lambda _: following.cancel())
         return result

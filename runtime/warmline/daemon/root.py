@@ -76,6 +76,7 @@ from warmline.sessions.catalog import SessionCatalog
 from warmline.sessions.forks import Forks
 from warmline.sessions.history import HistoryStore
 from warmline.sessions.state import StateStore
+from warmline.sessions.state_watch import StateWatches
 from warmline.store.base import Store
 from warmline.text.embeddings import Embedder
 from warmline.upstream.carriers import SharedSettings
@@ -131,31 +132,32 @@ class Daemon:
         self._search = ToolSearch(self._registry, self._embedder)
 
         # Sessions, memory, contexts and hand-offs.
-        self._state = StateStore(store, sessions.holds)
+        state = StateStore(store, sessions.holds)
+        self._state_watches = StateWatches(store)
         self._memory = Memory(sessions, settings.state_dir / "index", self._embedder)
         facts = self._memory.facts
         history = HistoryStore(sessions)
         call_records = CallRecords(sessions, self._dispatcher.keys)
-        forks = Forks(sessions, self._state, call_records.copying)
+        forks = Forks(sessions, state, call_records.copying)
         loader = SessionLoader(sessions, history)
         self._compactor = Compactor(sessions, loader, lambda: self._settings().context)
         history.on_growth.append(self._compactor.schedule_if_due)
         assemblies = Assemblies(sessions, lambda: self._settings().retention.assemblies)
         state_copies = StateCopies(sessions, assemblies, lambda: self._settings().retention.assemblies)
-        self._state.on_erase.append(state_copies.erase)
+        state.on_erase.append(state_copies.erase)
         assembler = Assembler(
             sessions,
             loader,
-            self._state,
+            state,
             self._memory,
             assemblies,
             self._registry,
             lambda: self._settings().context,
         )
-        explainer = Explainer(history, self._state, facts, assembler, assemblies)
+        explainer = Explainer(history, state, facts, assembler, assemblies)
         transcripts = Transcripts(sessions, history, assembler, assemblies)
         tool_runner = ToolRunner(sessions, history, self._dispatcher, call_records)
-        opener = HandoffOpener(sessions, self._state, history, self._registry, self._embedder)
+        opener = HandoffOpener(sessions, state, history, self._registry, self._embedder)
         handoffs = Handoffs(sessions, history)
         eraser = Eraser(
             sessions, tool_runner, handoffs, questions, CallEraser(call_log, segments, self._runs)
@@ -191,7 +193,7 @@ class Daemon:
             SessionHandlers(
                 sessions, history, forks, loader, self._compactor, tool_runner, questions, eraser
             ),
-            StateHandlers(self._state, sessions),
+            StateHandlers(state, self._state_watches, sessions),
             ContextHandlers(sessions, assembler, assemblies, explainer, transcripts),
             MemoryHandlers(self._memory, facts, sessions, eraser),
             HandoffHandlers(opener, handoffs, sessions, assembler),
@@ -299,7 +301,7 @@ class Daemon:
         self._compactor.tasks.cancel()
         await self._call_log.close()
         await self._questions.close()
-        await self._state.close()
+        await self._state_watches.close()
         await self._background.wait()
         await self._unix.close()
         for listener in filter(None, (self._http, self._dashboard)):
