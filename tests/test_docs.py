@@ -100,12 +100,12 @@ def reader(tmp_path):
 @pytest.mark.slow
 def test_readme_runs_from_top_to_bottom(reader):
     assert "README.md" in reader.shell(example("README.md", "warmline init"))
-    index = reader.folder / "index.txt"
+    greeting = reader.folder / "hello.txt"
+    assert reader.python(example("README.md", "warmline.connect")) == "['README.md']\n"
+    assert greeting.read_text() == "Hello."
+    greeting.unlink()
     reader.python(example("README.md", "warmline.connect"))
-    assert index.read_text() == "README.md"
-    index.unlink()
-    reader.python(example("README.md", "warmline.connect"))
-    assert not index.exists()
+    assert not greeting.exists()
 
     theirs = {"command": sys.executable, "args": ["-m", "warmline_tools.files", "."]}
     reader.write(".cursor/mcp.json", json.dumps({"mcpServers": {"theirs": theirs}}))

@@ -34,8 +34,8 @@ LEDGER_BYTES_IN_A_LIFE = 20_000
 class Storm:
     """One client of each fate is always at work, by turns on a plan and on code.
 
-    A broken promise is an `AssertionError`. An `aimed` kill waits for a call in flight. A short storm needs
-    that, or chance could make most miss.
+    A broken promise is an `AssertionError`. An `aimed` kill waits for a call in flight. A short storm and
+    half of a long one need that, or chance could make most miss.
     """
 
     def __init__(self, folder, seed, *, aimed=False):
@@ -140,7 +140,7 @@ def _activity(tool, name):
 
 def weather(seed, kills):
     with tempfile.TemporaryDirectory() as folder:
-        return Storm(Path(folder), seed).run(kills)
+        return Storm(Path(folder), seed, aimed=seed % 2 == 0).run(kills)
 
 
 def main():

@@ -17,7 +17,7 @@ TREE = {
     "app/warmline.yaml": SECRET,
     "linked/values": SECRET,
     "vars.txt": SECRET,
-    "shared/keys": SECRET,
+    "common/keys": SECRET,
     "above": SECRET,
     ".env.example": "KEY=",
     ".env.test": "open",
@@ -40,9 +40,9 @@ SYMLINKS = {
     "notes.txt": ".env",
     "linked/.env": "values",
     "app/.env.shared": "../via/keys",
-    "via": "shared",
+    "via": "common",
     "app/.envrc": "../above",
-    "app/.env.later": "../shared/later",
+    "app/.env.later": "../common/later",
     "g": ".git",
     "t": "tools",
     "alias.py": "tools/mine.py",
@@ -117,10 +117,10 @@ def test_config_and_secrets_are_neither_read_nor_changed(project):
 
 
 def test_target_of_a_link_is_protected_before_it_exists_and_as_soon_as_it_is_linked(project):
-    assert "may not" in refusal(project.line, "write", "shared/later", content="")
-    project.line.value("files__write", path="shared/plain", content="")
-    (project.folder / "js/.env").symlink_to("../shared/plain")
-    assert "may not" in refusal(project.line, "read", "shared/plain")
+    assert "may not" in refusal(project.line, "write", "common/later", content="")
+    project.line.value("files__write", path="common/plain", content="")
+    (project.folder / "js/.env").symlink_to("../common/plain")
+    assert "may not" in refusal(project.line, "read", "common/plain")
 
 
 def test_searches_leave_secrets_out(project):
@@ -128,7 +128,7 @@ def test_searches_leave_secrets_out(project):
         assert project.line.value("files__grep", pattern=f"{SECRET}|servers", glob=glob) == []
     listed = set(project.line.value("files__glob", pattern="**"))
     # Their names tell nothing.
-    assert listed & set(HIDDEN) == {"hard-env", "hard-config", "linked/values", "shared/keys", "above"}
+    assert listed & set(HIDDEN) == {"hard-env", "hard-config", "linked/values", "common/keys", "above"}
 
 
 def test_git_and_code_are_read_and_never_changed(project):
