@@ -17,6 +17,7 @@ from jmespath.exceptions import JMESPathError, JMESPathTypeError
 from warmline.base import pieces, values, worker, workers
 from warmline.base.errors import BadReference, TooLarge, WarmlineError, did_you_mean
 from warmline.base.metering import MeteredInterpreter, with_weighing
+from warmline.base.simple_paths import NotSimple, Search, as_function
 from warmline.base.values import Json
 from warmline.base.workers import Reused, TooSlow
 
@@ -26,7 +27,6 @@ MAX_LENGTH = 4000
 _NOTICEABLE = 0.0002
 """Seconds of work on the loop after which others get a turn."""
 _DEPTH = 400
-_LOOKUPS = frozenset({"field", "index", "subexpression", "index_expression", "identity", "current"})
 # Of these, only the first child is applied to the value. The others are applied to what that gives.
 _CHAINS = frozenset(
     {"subexpression", "index_expression", "projection", "value_projection", "filter_projection", "pipe"}
@@ -47,12 +47,16 @@ _turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 @dataclass(frozen=True, slots=True)
 class Path:
     text: str
-    is_lookup: bool
-    """It only follows keys and indexes, so its cost does not grow with the value."""
     parses_itself: bool
     """It calls `from_json(@)` on the whole value, which must therefore stay a string."""
     _compiled: Any
     _metered: Any
+    _simple: Search | None
+
+    @property
+    def is_simple(self) -> bool:
+        """Its cost does not grow with the value, and it builds nothing."""
+        return self._simple is not None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Path.parse, (self.text,)
@@ -69,7 +73,7 @@ class Path:
     async def select(self, value: Json, namespace: str, reused: Reused | None = None) -> Json:
         """As `apply`, in a worker if slow. `reused` then stands for the value. May raise `TooLarge`."""
         try:
-            if self.is_lookup and not isinstance(value, str):
+            if self._simple and not isinstance(value, str):
                 return self.search(value)
             return await in_turn(namespace, self.apply, value)
         except TooSlow:
@@ -89,8 +93,8 @@ class Path:
     def search(self, value: Json) -> Json:
         """As `apply`, on a value that is already unquoted."""
         try:
-            if self.is_lookup:
-                return self._compiled.search(value, options=_OPTIONS)
+            if self._simple:
+                return self._simple(value)
             if worker.is_current():
                 found = self._compiled.search(value, options=_OPTIONS)
             else:
@@ -174,11 +178,18 @@ def _compile(text: str) -> Path:
         nodes.extend(child for child in node["children"] if isinstance(child, dict))
         if node["type"] == "function_expression" and node["value"] not in _FUNCTIONS:
             raise BadReference(f"JMESPath has no {node['value']}().{did_you_mean(node['value'], _FUNCTIONS)}")
-    is_lookup = all(node["type"] in _LOOKUPS for node in nodes)
+    root = nodes[0]
     try:
-        return Path(text, is_lookup, _parses_root(nodes[0]), compiled, with_weighing(nodes[0]))
+        return Path(text, _parses_root(root), compiled, with_weighing(root), _if_simple(root))
     except RecursionError as error:
         raise BadReference(f"'{text[:200]}' has too many parts. Use a shorter path.") from error
+
+
+def _if_simple(node: Any) -> Search | None:
+    try:
+        return as_function(node)
+    except NotSimple:
+        return None
 
 
 def _parses_root(node: Any) -> bool:

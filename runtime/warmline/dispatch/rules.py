@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from warmline.base.errors import BadReference
 from warmline.base.paths import Path
@@ -11,13 +12,24 @@ from warmline.base.values import Object
 from warmline.config.settings import WRITES, When
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Condition:
     always: bool = False
     paths: tuple[str, ...] = ()
 
     def holds(self, args: Object) -> bool:
-        return self.always or any(_holds(path, args) for path in self.paths)
+        """Only `false` lets a call pass, so that a missing or mistyped argument does not slip through."""
+        try:
+            for path in self._parsed:
+                if path.search(args) is not False:
+                    return True
+        except BadReference:
+            return True
+        return self.always
+
+    @cached_property
+    def _parsed(self) -> list[Path]:
+        return [Path.parse(path) for path in self.paths]
 
 
 def condition_of(rules: Iterable[When | None], writes: bool) -> Condition | None:
@@ -29,11 +41,3 @@ def condition_of(rules: Iterable[When | None], writes: bool) -> Condition | None
         if isinstance(rule, str) and rule != WRITES:
             paths.append(rule)
     return Condition(paths=tuple(paths)) if paths else None
-
-
-def _holds(path: str, args: Object) -> bool:
-    """Only `false` lets a call pass, so that a missing or mistyped argument does not slip through."""
-    try:
-        return Path.parse(path).search(args) is not False
-    except BadReference:
-        return True

@@ -97,7 +97,7 @@ class _Scope:
         text = value
         if isinstance(value, str) and not path.parses_itself:
             value = await evaluator.unquote(reference.source, value)
-        if path.is_lookup:
+        if path.is_simple:
             found = path.search(value)
         else:
             # `select` unquotes a string itself, and must not do so twice.
