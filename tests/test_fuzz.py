@@ -10,6 +10,7 @@ import itertools
 import json
 import os
 import random
+from collections import defaultdict
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -180,8 +181,10 @@ def test_any_mcp_headers_agree_or_are_a_mismatch(schema, argument, text):
     if headers.flaw(schema) is None:
         mirrored = headers.mirror("tools/call", params, schema)
         for name in [*mirrored, "Mcp-Param-N"]:
+            changed = mirrored | {name: text}
+            lines = defaultdict(list, {key.lower(): [line] for key, line in changed.items()})
             with suppress(RemoteError):
-                headers.check((mirrored | {name: text}).items(), "tools/call", params, schema)
+                headers.check(lines.__getitem__, "tools/call", params, headers.mirrored_args(schema))
 
 
 @examples(50)

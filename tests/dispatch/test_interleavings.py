@@ -29,7 +29,7 @@ class Register:
         """The least that a read beginning now may see."""
         self.requests = []
 
-    async def acquire(self, request):
+    def take_free(self, request):
         return self
 
     def release(self):

@@ -20,12 +20,19 @@ def call(name="tool", **args):
     return {"name": name, "arguments": args, "_meta": {protocol.VERSION: protocol.STATELESS_VERSION}}
 
 
+def check(lines, params):
+    def lines_of(name):
+        return [text for given, text in lines.items() if given.lower() == name and text is not None]
+
+    headers.check(lines_of, "tools/call", params, headers.mirrored_args(SCHEMA))
+
+
 @given(st.text(), st.none() | st.text(), st.none() | st.integers())
 @example("=?base64?QQ==?=", " padded", 0)
 def test_mirrored_headers_pass_our_check_and_the_official_one(name, text, number):
     params = call(name, text=text, **{"in": {"n": number}})
     mirrored = headers.mirror("tools/call", params, SCHEMA)
-    headers.check(mirrored.items(), "tools/call", params, SCHEMA)
+    check(mirrored, params)
     assert inbound.validate_mcp_param_headers(SCHEMA, params["arguments"], mirrored) is None
     assert inbound.decode_header_value(mirrored["Mcp-Name"]) == name
 
@@ -44,7 +51,7 @@ def test_mirrored_headers_pass_our_check_and_the_official_one(name, text, number
 def test_header_that_disagrees_with_the_body_is_refused(change):
     lines = headers.mirror("tools/call", call(text="a"), SCHEMA) | change
     with pytest.raises(RemoteError) as caught:
-        headers.check([line for line in lines.items() if line[1]], "tools/call", call(text="a"), SCHEMA)
+        check(lines, call(text="a"))
     assert caught.value.error["code"] == headers.MISMATCH
 
 

@@ -118,3 +118,31 @@ def test_encoding_in_pieces_gives_the_same_bytes(chosen):
 @each_codec
 def test_result_that_is_known_to_be_light_is_encoded_as_any_other(codec):
     assert codec.encode({"result": values.Light(a=[1])}) == codec.encode({"result": {"a": [1]}})
+
+
+NOT_JSON = {
+    "binary": msgpack.packb(b"x"),
+    "empty binary": msgpack.packb(b""),
+    "empty binary with a long length": b"\xc6\x00\x00\x00\x00",
+    "an extension": msgpack.packb(msgpack.ExtType(5, b"abc")),
+    "an empty extension": msgpack.packb(msgpack.ExtType(5, b"")),
+    "a timestamp": b"\xd6\xff\x11\x22\x33\x44",
+    "NaN": b"\xcb\x7f\xf8\x11\x11\x11\x11\x11\x11",
+    "a short NaN": b"\xca\x7f\xc1\x11\x11",
+    "a number as a key": msgpack.packb({1: 1}),
+    "binary as a key": msgpack.packb({b"k": 1}),
+    "a list as a key": b"\x81\x91\x01\x01",
+}
+
+
+@pytest.mark.parametrize("member", NOT_JSON.values(), ids=NOT_JSON)
+def test_a_small_frame_with_what_json_cannot_hold_is_refused(member):
+    with pytest.raises(InvalidRequest):
+        MSGPACK.decode(b"\x81\xa1v" + member, 10)
+
+
+@each_codec
+def test_the_shortest_message_that_is_too_deep_is_refused(codec):
+    assert codec.decode(codec.encode([[[]]]), 3) == [[[]]]
+    with pytest.raises(TooLarge):
+        codec.decode(codec.encode([[[[]]]]), 3)

@@ -38,7 +38,10 @@ class Connection(McpServer):
     ) -> None:
         methods = {"tools/list": self._list, "tools/call": self._call}
         super().__init__(
-            {"name": name, "version": __version__}, {"tools": {"listChanged": True}}, methods.get
+            {"name": name, "version": __version__},
+            {"tools": {"listChanged": True}},
+            methods,
+            lambda method, request: methods[method](request),
         )
         self.wire = ServerWire(self.peer, admit, limit=limit, depth=DEPTH + _ENVELOPE)
         self._tools = tools

@@ -138,6 +138,9 @@ class OwnBackend:
             memory_tools.RECALL: partial(memory_tools.recall_context, memory),
         }
 
+    def take_free(self, request: BackendRequest) -> OwnBackend:
+        return self
+
     async def acquire(self, request: BackendRequest) -> OwnBackend:
         return self
 

@@ -6,6 +6,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from types import CoroutineType
+from typing import TypeVar
 
 import structlog
 
@@ -24,6 +25,9 @@ from warmline.base.errors import (
 from warmline.base.redaction import Secrets
 from warmline.base.values import Json, Object
 from warmline.config.settings import Settings
+
+C = TypeVar("C")
+R = TypeVar("R")
 
 _PRIVATE_KINDS = frozenset({"invalid_args", "invalid_plan", "invalid_request", "tool_error", "bad_reference"})
 """Errors whose messages quote arguments and results, which may hold secrets that no config names."""
@@ -53,10 +57,10 @@ class RequestHandler:
 
     def invoke(self, client: ClientConnection, name: str, params: Object) -> Json:
         """The method's result, or a coroutine that must be awaited for it."""
-        return self.admit(name, self._start, client, name, params)
+        return self.admit(self._start, client, name, params)
 
-    def admit(self, name: str, serve: Callable[..., Json], *args: object) -> Json:
-        """Count, admit and log one request of any protocol, around `serve(*args)`."""
+    def admit(self, serve: Callable[[C, str, R], Json], client: C, name: str, request: R) -> Json:
+        """Count, admit and log one request of any protocol, around `serve`."""
         self.count += 1
         request_number.set(self.count)
         if self._logs_every_request:
@@ -64,7 +68,7 @@ class RequestHandler:
         try:
             if self._drained or self.in_flight >= self._max_in_flight:
                 self._refuse_work(name)
-            result = serve(*args)
+            result = serve(client, name, request)
         except WarmlineError as error:
             self.record_failure(name, error)
             raise

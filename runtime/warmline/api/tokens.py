@@ -25,6 +25,8 @@ NOBODY = Caller(
 
 class Authenticator:
     def __init__(self, handoffs: Handoffs) -> None:
+        self.revision = 0
+        """Changes whenever the tokens may have."""
         self._handoffs = handoffs
         self._callers: list[tuple[bytes, Caller]] = []
 
@@ -49,6 +51,7 @@ class Authenticator:
         self._callers = [
             (_hash(token), replace(caller, token_id=_token_id(token))) for token, caller in callers.items()
         ]
+        self.revision += 1
         self._handoffs.set_tokens([caller for _, caller in self._callers])
         return list(callers)
 

@@ -24,7 +24,7 @@ from warmline.api.method import (
 from warmline.api.results import view_of
 from warmline.base.formats import Format
 from warmline.base.tasks import run_in_thread_if
-from warmline.base.values import Json, Object
+from warmline.base.values import Json, Light, Object
 from warmline.dispatch import shapes
 from warmline.dispatch.call import Call, Key, Outcome
 from warmline.dispatch.dispatcher import Dispatcher, Pending
@@ -186,8 +186,10 @@ class ToolHandlers:
 
 def _answer(outcome: Outcome) -> Object:
     result = outcome.answer()
-    answer = {"value": result.value, "cached": outcome.cached}
-    if content := result.content:
+    answer: Object = Light() if result.is_text or result.is_light else {}
+    answer["value"] = result.value
+    answer["cached"] = outcome.cached
+    if not result.is_text and (content := result.content):
         answer["content"] = content
     if result.warning:
         answer["warning"] = result.warning

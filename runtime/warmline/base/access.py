@@ -32,6 +32,7 @@ class Scope(Enum):
 WITH_SESSION = frozenset({Scope.SESSION, Scope.CALLS})
 """The scopes whose methods have the parameter `session`."""
 FOR_TICKETS = WITH_SESSION | {Scope.GRANT, Scope.MADE, Scope.CREDENTIAL}
+_PRIVILEGED = (Scope.SOCKET, Scope.ADMIN, Scope.APPROVER)
 
 
 # Requests
@@ -45,14 +46,14 @@ def check_caller(method: str, scope: Scope, caller: Caller) -> None:
         allowed = scope in FOR_TICKETS
         if allowed and scope is not Scope.CREDENTIAL:
             caller.ticket.check()
+    elif scope not in _PRIVILEGED:
+        return
     elif scope is Scope.SOCKET:
         allowed = caller.on_socket
     elif scope is Scope.ADMIN:
         allowed = caller.admin
-    elif scope is Scope.APPROVER:
-        allowed = caller.may_approve
     else:
-        allowed = True
+        allowed = caller.may_approve
     if not allowed:
         raise Denied(f"{method} is {scope.value}.")
 

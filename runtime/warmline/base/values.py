@@ -25,6 +25,7 @@ Object: TypeAlias = dict[str, Any]
 LARGE = 256 * 1024
 LONGEST_DURATION = 100 * 365 * 86400
 
+_HEAVY = 8 * LARGE
 _BATCH = 4096
 _LONG_TEXT = 1024
 _OBJECT_OVERHEAD = 16
@@ -72,6 +73,11 @@ def check(value: object, depth: int) -> None:
 def is_large(value: Json) -> bool:
     """Whether walking or encoding the value is slow enough to do off the event loop. This itself is quick."""
     return weight(value, LARGE) >= LARGE
+
+
+def is_heavy(result: Json) -> bool:
+    """Whether a reply takes long enough to encode for a thread to do it."""
+    return type(result) is not Light and weight(result, _HEAVY) >= _HEAVY
 
 
 def weight(value: Json, most: int) -> int:

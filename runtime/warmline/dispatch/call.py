@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from typing import Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warmline.base.caller import Caller
 from warmline.base.errors import Cancelled, InputRequired, OutcomeUnknown, WarmlineError, from_kind
@@ -101,8 +101,7 @@ class Call(Struct, frozen=True):
     log: LogListener | None = None
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(Struct):
     """How a call ended, whichever stage ended it."""
 
     sent: Sent

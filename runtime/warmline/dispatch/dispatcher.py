@@ -16,7 +16,6 @@ approval passes the memo by, since an acceptance covers one call.
 from __future__ import annotations
 
 import asyncio
-import dataclasses
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -196,7 +195,7 @@ class Dispatcher:
         outcome = await self.keys.call_once(call, key, perform, resolve.workspace_of(self.registry, call))
         if not performed:  # It got the outcome of another call with the key, or was refused.
             reused = not isinstance(outcome.sent, NotSent)
-            self._unsent(call, dataclasses.replace(outcome, cached=reused), began)
+            self._unsent(call, replace(outcome, cached=reused), began)
         return outcome
 
     def _proceed(self, call: Call, tool: RegisteredTool, started: float | None = None) -> Pending:

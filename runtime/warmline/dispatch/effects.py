@@ -78,10 +78,10 @@ class Policy:
     """It is told each call's namespace and session, so each session has its results to itself."""
     deny: Condition | None = None
     ask: Condition | None = None
+    traits: Traits = field(init=False)
 
-    @property
-    def traits(self) -> Traits:
-        return TRAITS[self.effect]
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "traits", TRAITS[self.effect])
 
 
 def matching(rules: Mapping[str, Rule], *names: str) -> list[Rule]:

@@ -9,7 +9,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import msgspec
@@ -347,7 +347,7 @@ class Keys:
         except WarmlineError as error:
             _log.warning("cannot record a keyed call", error=error.message)
             if not isinstance(error, Leased):
-                self.tasks.spawn(self._release_later(claim, outcome and replace(outcome)))
+                self.tasks.spawn(self._release_later(claim, outcome and structs.replace(outcome)))
             if outcome and isinstance(sent, Answered) and not (sent.error or sent.warning):
                 outcome.sent = Answered(sent.result, warning=error.brief())
 

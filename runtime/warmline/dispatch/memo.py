@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import partial
@@ -45,7 +45,7 @@ class Memo(Generic[R, F]):
     def __init__(self, max_size: int) -> None:
         self.max_size = max_size
         self.hits = self.misses = 0
-        self.writes_begun: Counter[str] = Counter()
+        self.writes_begun: dict[str, int] = defaultdict(int)
         self._size = 0
         self._entries: OrderedDict[tuple[RegisteredTool, Hashable], _Entry[R]] = OrderedDict()
         self._by_tool: dict[RegisteredTool, _ToolEntries[F]] = {}
@@ -119,13 +119,14 @@ class Memo(Generic[R, F]):
     def begin_write(self, reach: Reach) -> None:
         self._writes[reach] = self._writes.get(reach, 0) + 1
         self.writes_begun[reach.group] += 1
-        self.invalidate(reach)
+        if self._by_tool:
+            self.invalidate(reach)
 
     def end_write(self, reach: Reach) -> None:
-        self._writes[reach] -= 1
-        if not self._writes[reach]:
-            del self._writes[reach]
-        self.invalidate(reach)
+        if others := self._writes.pop(reach) - 1:
+            self._writes[reach] = others
+        if self._by_tool:
+            self.invalidate(reach)
 
     def enter_epoch(self, tool: RegisteredTool, marks: Hashable) -> None:
         """Free the room of entries that were filed under other marks, and can never be found again."""
@@ -134,8 +135,7 @@ class Memo(Generic[R, F]):
         self._epochs[tool.full_name] = marks
 
     def invalidate(self, reach: Reach) -> None:
-        if self._by_tool:
-            self.drop(partial(_reaches, reach))
+        self.drop(partial(_reaches, reach))
 
     def drop(self, chosen: Callable[[RegisteredTool], bool]) -> int:
         """Forget the entries and calls of those tools. Returns the number of entries."""

@@ -12,6 +12,7 @@ from functools import partial
 from time import perf_counter
 
 import structlog
+from msgspec import Struct
 from msgspec.structs import replace
 
 from warmline.base import tracing
@@ -40,41 +41,20 @@ _LONGEST_PAUSE = 1.0
 _log = structlog.get_logger()
 
 
-class Sender:
+class Sender(Struct, eq=False):
     """Sends one request, and again while that is safe and may help."""
 
-    __slots__ = (
-        "_record",
-        "_repeatable",
-        "_retry",
-        "_usage",
-        "attempts",
-        "backend",
-        "doubts",
-        "request",
-        "seconds",
-    )
-
-    def __init__(
-        self,
-        backend: Backend,
-        request: BackendRequest,
-        retry: Retry,
-        repeatable: bool,
-        record: Callable[[], Awaitable[None]] | None = None,
-        usage: Usage | None = None,
-    ) -> None:
-        self.backend = backend
-        self.request = request
-        self.attempts = 0
-        self.seconds = 0.0
-        """How long the latest attempt took."""
-        self.doubts: list[Unknown] = []
-        """The attempts that got no answer, and may still be running."""
-        self._retry = retry
-        self._repeatable = repeatable
-        self._record = record
-        self._usage = usage
+    backend: Backend
+    request: BackendRequest
+    retry: Retry
+    repeatable: bool
+    record: Callable[[], Awaitable[None]] | None = None
+    usage: Usage | None = None
+    attempts: int = 0
+    seconds: float = 0.0
+    """How long the latest attempt took."""
+    doubts: tuple[Unknown, ...] = ()
+    """The attempts that got no answer, and may still be running."""
 
     @classmethod
     def of_call(cls, backend: Backend, call: Call, tool: RegisteredTool, deadline: float) -> Sender:
@@ -85,28 +65,20 @@ class Sender:
             params["task"] = {}
         if traits.writes:
             params["_meta"] = {protocol.KEY: call.upstream_key or new_key()}
-        if call.meta:
-            params["_meta"] = call.meta | params.get("_meta", {})
-        if policy.sees_caller:
-            caller = {"namespace": call.caller.namespace, "session": call.session}
-            if call.caller.owner is not None:
-                caller["owner"] = call.caller.owner
-            params["_meta"] = params.get("_meta", {}) | {protocol.CALLER: caller}
-        if tracing.active:
-            params["_meta"] = params.get("_meta", {}) | tracing.current()
-        timeout = call.timeout or policy.timeout
+        if call.meta or policy.sees_caller or tracing.active:
+            params["_meta"] = _with_context(params.get("_meta", {}), call, tool)
         request = BackendRequest(
             "tools/call",
             params,
-            label=tool.name,
-            caller=call.caller,
-            session=call.session,
-            timeout=timeout,
-            deadline=deadline,
-            writes=traits.writes,
-            progress=call.progress,
-            input=call.input,
-            log=call.log,
+            tool.name,
+            call.caller,
+            call.session,
+            call.timeout or policy.timeout,
+            deadline,
+            traits.writes,
+            call.progress,
+            call.input,
+            call.log,
         )
         record = None
         if call.recorder and traits.writes:
@@ -121,10 +93,10 @@ class Sender:
             started = perf_counter()
             sent = await self._attempt()
             self.seconds = perf_counter() - started
-            if self._usage and type(sent) is not NotSent:
-                self._usage.time(self.seconds)
+            if self.usage and type(sent) is not NotSent:
+                self.usage.time(self.seconds)
                 if delivered:
-                    self._usage.retries += 1
+                    self.usage.retries += 1
             if sent.error is None:
                 return sent
             if isinstance(sent, NeedsInput):
@@ -132,7 +104,7 @@ class Sender:
                 if sent.error is None:
                     return sent
             if isinstance(sent, Unknown):
-                self.doubts.append(sent)
+                self.doubts += (sent,)
             if not isinstance(sent, NotSent):
                 delivered = sent
             pause = self._pause_after(sent)
@@ -153,12 +125,12 @@ class Sender:
     async def _attempt(self) -> Sent:
         request = self.request
         try:
-            channel = await self.backend.acquire(request)
+            channel = self.backend.take_free(request) or await self.backend.acquire(request)
         except (Exception, asyncio.CancelledError) as error:
             transient = isinstance(error, Unavailable) and not isinstance(error, Down)
             return NotSent(_as_error(error), transient)
         try:
-            if self._record and (refusal := await self._recorded(self._record)):
+            if self.record and (refusal := await self._recorded(self.record)):
                 return refusal
             return await channel.send(request)
         except (Exception, asyncio.CancelledError) as error:
@@ -224,10 +196,10 @@ class Sender:
         if isinstance(sent, NotSent):
             allowed = sent.transient
         elif isinstance(sent, Unknown):
-            allowed = sent.transient and self._repeatable and not sent.asked
+            allowed = sent.transient and self.repeatable and not sent.asked
         else:
-            allowed = isinstance(sent, Answered) and self._retry.tool_errors and not sent.asked
-        if not allowed or self.attempts >= self._retry.attempts:
+            allowed = isinstance(sent, Answered) and self.retry.tool_errors and not sent.asked
+        if not allowed or self.attempts >= self.retry.attempts:
             return None
         assert sent.error
         pause = pause_after(sent.error, self.attempts)
@@ -287,6 +259,18 @@ async def ask(
         raise sent.error
     assert isinstance(sent, Answered)
     return sent.result
+
+
+def _with_context(meta: Object, call: Call, tool: RegisteredTool) -> Object:
+    """With what the client gave, who is calling, and the trace."""
+    meta = (call.meta or {}) | meta
+    if tool.policy.sees_caller:
+        meta[protocol.CALLER] = {"namespace": call.caller.namespace, "session": call.session}
+        if call.caller.owner is not None:
+            meta[protocol.CALLER]["owner"] = call.caller.owner
+    if tracing.active:
+        meta |= tracing.current()
+    return meta
 
 
 def timed_out(label: str, seconds: float) -> Timeout:

@@ -59,9 +59,11 @@ class Settler:
                 if refusal := await _announce(self._epochs, announcement, longest):
                     return counted(tool.usage, refusal)
             sent = await sender.run()
-            outcome = _counted_outcome(tool, sender, sent)
+            outcome = outcome_of(sender, sent)
+            if sent.error:
+                counted(tool.usage, outcome)
             if isinstance(sent, Answered) and (sent.error or "_meta" in sent.result) and outcome.in_doubt:
-                sender.doubts.append(Unknown(OutcomeUnknown("A write of its plan may still be running.")))
+                sender.doubts += (Unknown(OutcomeUnknown("A write of its plan may still be running.")),)
             return outcome
         finally:
             running = self._quarantine(reach, sender.doubts) if sender.doubts else []

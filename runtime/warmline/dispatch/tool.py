@@ -31,7 +31,7 @@ from warmline.dispatch.schemas.names import restore_names
 from warmline.dispatch.schemas.normalizing import NormalizedSchema, normalize
 from warmline.dispatch.schemas.nullable import with_nulls
 from warmline.dispatch.usage import ToolName, Usage
-from warmline.mcp.headers import without_null_headers
+from warmline.mcp.headers import MirroredArg, mirrored_args, without_null_headers
 from warmline.mcp.protocol import CALLER, POLICY, WRAPPED
 
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
@@ -123,6 +123,10 @@ class RegisteredTool:
     def offered_schema(self) -> FlatSchema:
         """The input schema as every provider accepts it. It admits all that the original does."""
         return flatten(self._normalized.schema)
+
+    @cached_property
+    def mirrored_args(self) -> tuple[MirroredArg, ...]:
+        return mirrored_args(self.input_schema)
 
     @cached_property
     def has_aliases(self) -> bool:

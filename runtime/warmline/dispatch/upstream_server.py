@@ -178,11 +178,21 @@ class UpstreamServer:
             return self.workspaces.pools
         return [self.pool, *self._isolation.pools]
 
-    async def acquire(self, request: BackendRequest) -> Connection:
-        pool = self._pool_for(request.caller) if self.workspaces else self.pool
+    def take_free(self, request: BackendRequest) -> Connection | None:
+        if self.server.isolate:
+            return None
         if request.session is None:
-            earlier = request.continues_on
-            return pool.take_free(earlier) or await pool.acquire(earlier, request.deadline)
+            return self.pool.take_free(request.continues_on)
+        scope = request.scope
+        connection = self.pool.take_free(scope)
+        if connection:
+            self._resets.note(scope, connection)
+        return connection
+
+    async def acquire(self, request: BackendRequest) -> Connection:
+        pool = self._pool_for(request.caller)
+        if request.session is None:
+            return await pool.acquire(request.continues_on, request.deadline)
         scope = request.scope
         if self.server.isolate == "session":
             pool = self._isolation.pool_of(scope)

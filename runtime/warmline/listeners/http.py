@@ -93,7 +93,7 @@ class HttpListener:
     def reconfigure(self, settings: Http) -> None:
         """If the tokens have changed, open connections end, so that none keeps a grant that was withdrawn."""
         before = self._access.settings
-        self._access.settings = settings
+        self._access.reconfigure(settings)
         if (before.auth, before.tokens) != (settings.auth, settings.tokens):
             self._end_streams()
             self._mcp = McpEndpoint(self._gateway, self._limits)
@@ -126,11 +126,11 @@ class HttpListener:
     def _handle(self, exchange: Exchange) -> Waiting:
         """Serves the paths that the two servers share."""
         try:
-            self._access.check_host_and_origin(exchange.headers)
             if exchange.path == "/healthz":
+                self._access.check_host_and_origin(exchange.headers)
                 self._report_health(exchange)
                 return None
-            caller = self._access.authenticate(exchange.headers, exchange.path)
+            caller = self._access.admit_to_gateway(exchange.headers)
         except RequestRefused as refused:
             exchange.refuse(refused.status, refused.error, headers=refused.headers)
             return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Coroutine, Mapping
+from collections.abc import Awaitable, Coroutine, Hashable, Mapping
 from functools import lru_cache
 from ipaddress import ip_address
 from typing import Any
@@ -15,6 +15,8 @@ from warmline.base.errors import Denied, InvalidRequest, Unavailable, WarmlineEr
 from warmline.config.listening import address, is_loopback
 from warmline.config.settings import Http
 from warmline.listeners.dashboard.tokens import PAGE, DashboardTokens
+
+_MAX_ADMITTED = 256
 
 
 class RequestRefused(Exception):
@@ -33,6 +35,31 @@ class HttpAccess:
         self.settings = settings
         self.dashboard_tokens = DashboardTokens()
         self._authenticator = authenticator
+        self._admitted: dict[Hashable, Caller] = {}
+
+    def reconfigure(self, settings: Http) -> None:
+        self.settings = settings
+        self._admitted.clear()
+
+    def admit_to_gateway(self, headers: Mapping[str, str]) -> Caller | Coroutine[Any, Any, Caller]:
+        """Both checks, for `/mcp`. Only a ticket can lapse while the config stays, so the rest are kept."""
+        shown = (
+            self._authenticator.revision,
+            headers.get("host"),
+            headers.get("origin"),
+            headers.get("authorization"),
+            headers.get("warmline-namespace"),
+        )
+        if known := self._admitted.get(shown):
+            return known
+        self.check_host_and_origin(headers)
+        caller = self.authenticate(headers, "/mcp")
+        if not isinstance(caller, Caller):
+            return _once_admitted(caller)
+        if len(self._admitted) >= _MAX_ADMITTED:
+            self._admitted.clear()
+        self._admitted[shown] = caller = caller.at_gateway()
+        return caller
 
     def check_host_and_origin(self, headers: Mapping[str, str]) -> None:
         """Raises `RequestRefused`."""
@@ -66,6 +93,10 @@ class HttpAccess:
             raise RequestRefused(401, error) from error
         except Unavailable as error:
             raise RequestRefused(503, error) from error
+
+
+async def _once_admitted(admission: Awaitable[Caller]) -> Caller:
+    return (await admission).at_gateway()
 
 
 def _within(caller: Caller, namespace: str | None) -> Caller:

@@ -32,11 +32,15 @@ class Exchange(ABC):
         self.method = method
         self.path = path
         self.headers = headers
-        """Look names up in lower case. `items` has each line of a header that is repeated."""
+        """Look names up in lower case."""
         self.body = body
         """Set if it is small and has all arrived. Otherwise use `read_message`."""
         self.on_disconnect: Callable[[], None] | None = None
         """Is called if the client leaves before the response has ended."""
+
+    @abstractmethod
+    def header_lines(self, name: str) -> list[str]:
+        """Each line of a header, which may be repeated."""
 
     @abstractmethod
     async def read_message(self, limits: Limits) -> Json:

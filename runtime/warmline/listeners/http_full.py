@@ -132,6 +132,9 @@ class _FullExchange(Exchange):
             if on_disconnect and not self._ended:
                 on_disconnect()
 
+    def header_lines(self, name: str) -> list[str]:
+        return self._request.headers.getall(name, [])
+
     async def read_message(self, limits: Limits) -> Json:
         return await read_message(self._request, limits)
 

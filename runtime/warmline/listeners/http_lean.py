@@ -17,10 +17,11 @@ from collections.abc import Awaitable, Callable, Mapping
 from email.utils import formatdate
 from functools import lru_cache
 from http import HTTPStatus
-from typing import NamedTuple, cast
+from typing import cast
 
 import httptools
 import structlog
+from msgspec import Struct
 
 from warmline.base.errors import Internal
 from warmline.base.tasks import Tasks
@@ -44,7 +45,7 @@ _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n" fo
 _log = structlog.get_logger()
 
 
-class _RequestHead(NamedTuple):
+class _RequestHead(Struct, frozen=True):
     method: str
     path: str
     headers: Mapping[str, str]
@@ -321,16 +322,21 @@ class _LeanExchange(Exchange):
         self._connection: _LeanConnection | None = connection
         """None once the response has ended, so that nothing can be written into the next one."""
 
+    def header_lines(self, name: str) -> list[str]:
+        return [self.headers[name]] if name in self.headers else []
+
     async def read_message(self, limits: Limits) -> Json:
         return decode_body(self.body or b"", limits)
 
     def respond(self, status: int, headers: Mapping[str, str], body: bytes = b"") -> None:
-        self._finish(_response_head(status, headers, f"Content-Length: {len(body)}") + body)
+        head = _response_head(status, tuple(headers.items()), int(time.time()))
+        self._finish(b"%bContent-Length: %d\r\n\r\n%b" % (head, len(body), body))
 
     def begin(self, headers: Mapping[str, str]) -> None:
         self.begun = True
         if self._connection:
-            self._connection.send(_response_head(200, headers, "Transfer-Encoding: chunked"))
+            head = _response_head(200, tuple(headers.items()), int(time.time()))
+            self._connection.send(head + b"Transfer-Encoding: chunked\r\n\r\n")
 
     def write(self, data: bytes) -> None:
         if self._connection:
@@ -359,17 +365,11 @@ class _LeanExchange(Exchange):
             connection.finish(data)
 
 
-def _response_head(status: int, headers: Mapping[str, str], framing: str) -> bytes:
-    """The headers are the daemon's own, and quote nothing from a request."""
-    head = _STATUS_LINES[status]
-    for name, value in headers.items():
-        head += f"{name}: {value}\r\n"
-    return f"{head}{framing}\r\nDate: {_date(int(time.time()))}\r\n\r\n".encode()
-
-
-@lru_cache(maxsize=1)
-def _date(second: int) -> str:
-    return formatdate(second, usegmt=True)
+@lru_cache(maxsize=16)
+def _response_head(status: int, headers: tuple[tuple[str, str], ...], second: int) -> bytes:
+    """All but its last line. The headers are the daemon's own, and quote nothing from a request."""
+    lines = [f"{name}: {value}\r\n" for name, value in headers]
+    return f"{_STATUS_LINES[status]}{''.join(lines)}Date: {formatdate(second, usegmt=True)}\r\n".encode()
 
 
 def _chunk(data: bytes) -> bytes:

@@ -53,6 +53,7 @@ class McpClient(Handler):
     ) -> None:
         self.peer = Peer(self)
         self.version = ""
+        self.stateless = False
         self.capabilities: Object = {}
         self.roots: Object | None = None
         """The answer to `roots/list`, on a connection that one workspace has to itself."""
@@ -73,10 +74,6 @@ class McpClient(Handler):
         self._on_stray_output = on_stray_output
         self._listeners: dict[int, Callable[[Object], None]] = {}
         self._last_token = 0
-
-    @property
-    def stateless(self) -> bool:
-        return self.version == protocol.STATELESS_VERSION
 
     async def open(self, *, stateless_first: bool = False) -> None:
         """Agree on a revision, or raise `HandshakeRefused`.
@@ -307,6 +304,7 @@ class McpClient(Handler):
 
     def _adopt(self, version: str, answer: Object) -> None:
         self.version = version
+        self.stateless = version == protocol.STATELESS_VERSION
         capabilities = answer.get("capabilities")
         self.capabilities = capabilities if isinstance(capabilities, dict) else {}
         if isinstance(answer.get("instructions"), str):

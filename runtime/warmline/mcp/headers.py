@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec import Struct
 
 from warmline.base.values import Json, Object
 from warmline.mcp import protocol
@@ -41,8 +42,15 @@ _HOLD_SCHEMAS = frozenset(
 _NAME_SCHEMAS = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
 
 
-@dataclass(frozen=True, slots=True)
-class _Field:
+class MirroredArg(Struct, frozen=True):
+    """An argument that a tool's schema marks to travel as a header too."""
+
+    path: tuple[str, ...]
+    header: str
+    numeric: bool
+
+
+class _Field(Struct, frozen=True):
     """A header, and the text that the body gives it. None means that the header must be absent."""
 
     header: str
@@ -50,19 +58,29 @@ class _Field:
     numeric: bool = False
 
 
+def mirrored_args(schema: Json) -> tuple[MirroredArg, ...]:
+    """Those of an input schema. One with a `flaw` has none."""
+    annotated = list(_annotated(schema))
+    if not annotated or flaw(schema):
+        return ()
+    return tuple(
+        MirroredArg(path or (), PARAM + node[_ANNOTATION], node["type"] == "integer")
+        for path, node in annotated
+    )
+
+
 def mirror(method: str, params: Object, schema: Json = None) -> dict[str, str]:
     """The headers for a stateless request. `schema` is the input schema of the tool that it calls."""
-    fields = _fields(method, params, schema)
+    fields = _fields(method, params, mirrored_args(schema))
     return {field.header: _encode(field.text) for field in fields if field.text is not None}
 
 
-def check(headers: Iterable[tuple[str, str]], method: str, params: Object, schema: Json = None) -> None:
-    """Raise `RemoteError` with code `MISMATCH` unless the header lines say what the body says."""
-    given: dict[str, list[str]] = {}
-    for name, value in headers:
-        given.setdefault(name.lower(), []).append(value.strip(" \t"))
-    for field in _fields(method, params, schema):
-        if fault := _disagreement(field, given.get(field.header.lower(), [])):
+def check(
+    lines_of: Callable[[str], list[str]], method: str, params: Object, mirrored: Iterable[MirroredArg]
+) -> None:
+    """Raise `RemoteError` with code `MISMATCH` unless each header's lines say what the body says."""
+    for field in _fields(method, params, mirrored):
+        if fault := _disagreement(field, lines_of(field.header.lower())):
             raise RemoteError.of(MISMATCH, f"The {field.header} header {fault}. Make it agree with the body.")
 
 
@@ -92,15 +110,14 @@ def flaw(schema: Json) -> str | None:
     return None
 
 
-def _fields(method: str, params: Object, schema: Json) -> Iterator[_Field]:
-    yield _Field(VERSION, _render(_at(params, ("_meta", protocol.VERSION))))
-    yield _Field(METHOD, method)
+def _fields(method: str, params: Object, mirrored: Iterable[MirroredArg]) -> list[_Field]:
+    fields = [_Field(VERSION, _render(_at(params, ("_meta", protocol.VERSION)))), _Field(METHOD, method)]
     if method in _NAMED_BY and (name := _render(params.get(_NAMED_BY[method]))) is not None:
-        yield _Field(NAME, name)
-    if method == "tools/call" and (annotated := list(_annotated(schema))) and not flaw(schema):
-        for path, node in annotated:
-            text = _render(_at(params.get("arguments"), path or ()))
-            yield _Field(PARAM + node[_ANNOTATION], text, numeric=node["type"] == "integer")
+        fields.append(_Field(NAME, name))
+    if method == "tools/call":
+        for arg in mirrored:
+            fields.append(_Field(arg.header, _render(_at(params.get("arguments"), arg.path)), arg.numeric))
+    return fields
 
 
 def _disagreement(field: _Field, lines: list[str]) -> str | None:
@@ -108,7 +125,9 @@ def _disagreement(field: _Field, lines: list[str]) -> str | None:
         return None if field.text is None else "is missing"
     if len(lines) > 1:
         return "is given more than once"
-    text = lines[0] if field.header in (VERSION, METHOD) else _decode(lines[0])
+    text: str | None = lines[0].strip(" \t")
+    if text and text.startswith("=?") and field.header not in (VERSION, METHOD):
+        text = _decode(text)
     if text is None:
         return "is not valid base64 of UTF-8"
     if field.numeric and (whole := _WHOLE_NUMBER.fullmatch(text)):
@@ -142,11 +161,13 @@ def _at(value: Json, path: tuple[str, ...]) -> Json:
 
 
 def _render(value: Json) -> str | None:
+    if isinstance(value, str):
+        return value
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    if isinstance(value, (str, int, float)):
+    if isinstance(value, (int, float)):
         return str(value)
     return None
 

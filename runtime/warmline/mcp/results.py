@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from warmline.base.values import Json, Object, as_text, decode
+from warmline.base.values import LARGE, Json, Object, as_text, decode
 from warmline.mcp.protocol import WRAPPED
 
+_KEYS_OF_TEXT = frozenset({"content", "isError"})
 _BLOCK_FIELDS = {
     "text": ("text",),
     "image": ("data", "mimeType"),
@@ -31,6 +32,18 @@ def with_text(result: Object) -> Object:
     if result.get("content") or result.get("structuredContent") is None:
         return result
     return result | {"content": [{"type": "text", "text": as_text(value_of(result))}]}
+
+
+def only_text(result: Object) -> str | None:
+    """The text of a result that is nothing but one text, and no large one. Most results are."""
+    blocks = result.get("content")
+    if type(blocks) is not list or len(blocks) != 1 or not _KEYS_OF_TEXT.issuperset(result):
+        return None
+    block = blocks[0]
+    if type(block) is not dict or len(block) != 2 or block.get("type") != "text":
+        return None
+    text = block.get("text")
+    return text if type(text) is str and len(text) < LARGE else None
 
 
 def value_of(result: Object) -> Json:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from contextlib import suppress
-from dataclasses import dataclass
 from types import CoroutineType
+
+from msgspec import Struct
 
 from warmline.base.errors import Unavailable, WarmlineError
 from warmline.base.values import Json, Object
@@ -31,8 +32,7 @@ _LEFT = "It has closed the connection."
 _URIS = "resourceSubscriptions"
 
 
-@dataclass(frozen=True, slots=True)
-class McpRequest:
+class McpRequest(Struct, frozen=True):
     """One request from an MCP client."""
 
     params: Object
@@ -49,36 +49,38 @@ class McpRequest:
 
 
 class McpServer(Handler):
-    """Serves the handshake, discovery, ping, cancellation and subscriptions; `methods` finds the rest.
+    """Serves the handshake, discovery, ping, cancellation and subscriptions. `methods` are left to `serve`.
 
-    A method returns its result, or a coroutine that does, in the shape of the handshake era.
+    That returns the result, or a coroutine that does, in the shape of the handshake era.
     """
 
     answers_cancelled = False
+    on_roots_changed: Callable[[], None] | None = None
+    on_stdio_offered: Callable[[], None] | None = None
 
     def __init__(
         self,
         info: Object,
         capabilities: Object,
-        methods: Callable[[str], Callable[[McpRequest], Json] | None],
-        instructions: str | None = None,
+        methods: Container[str],
+        serve: Callable[[str, McpRequest], Json],
     ) -> None:
         self.peer = Peer(self)
-        self.on_initialize: Callable[[Json], None] | None = None
-        """Is told the capabilities of a client of the handshake era."""
-        self.on_roots_changed: Callable[[], None] | None = None
-        self.on_stdio_offered: Callable[[], None] | None = None
-        self.find_instructions: Callable[[], str | Awaitable[str]] | None = None
-        """Gives the instructions at each handshake, where they are not known beforehand."""
         self._asked: set[str] = set()
         self._may_have_left = False
         self._info = info
-        self._offer: Object = {"capabilities": capabilities}
-        if instructions:
-            self._offer["instructions"] = instructions
+        self._capabilities = capabilities
         self._methods = methods
+        self._serve_method = serve
         self._initialized = False
         self._subscriptions: dict[Id, Object] = {}
+
+    def on_initialize(self, capabilities: Json) -> None:
+        """A client of the handshake era has said what it offers."""
+
+    def find_instructions(self) -> str | Awaitable[str]:
+        """Is asked at each handshake."""
+        return ""
 
     def resume(self) -> None:
         """Take the handshake as made. Over HTTP it came in another request."""
@@ -115,7 +117,7 @@ class McpServer(Handler):
             return self._initialize(params)
         if method == "ping":
             return {}
-        return self._serve(method, self._request(params, meta, stateless=False, id=request_id))
+        return self._serve(method, params, meta, False, request_id)
 
     def on_notification(self, method: str, params: Object) -> None:
         if method == "notifications/cancelled":
@@ -151,15 +153,14 @@ class McpServer(Handler):
             self.peer.forget(request_id)
 
     def _initialize(self, params: Object) -> Json:
-        if self.on_initialize:
-            self.on_initialize(params.get("capabilities"))
+        self.on_initialize(params.get("capabilities"))
         asked = params.get("protocolVersion")
         version = asked if asked in protocol.HANDSHAKE_VERSIONS else protocol.HANDSHAKE_VERSIONS[-1]
         return self._introduce({"protocolVersion": version, "serverInfo": self._info})
 
     def _introduce(self, head: Object) -> Json:
         """The result of a handshake or of discovery, or a coroutine that gives it."""
-        instructions = self.find_instructions() if self.find_instructions else ""
+        instructions = self.find_instructions()
         if isinstance(instructions, str):
             return self._introduction(head, instructions)
         return self._introduce_later(head, instructions)
@@ -170,16 +171,17 @@ class McpServer(Handler):
     def _introduction(self, head: Object, instructions: str) -> Object:
         if "protocolVersion" in head:
             self._initialized = True  # No notification may come before this result.
-        result = head | self._offer
+        result = head | {"capabilities": self._capabilities}
         if instructions:
             result["instructions"] = instructions
         return result
 
-    def _serve(self, method: str, request: McpRequest) -> Json:
-        serve = self._methods(method)
-        if serve is None:
+    def _serve(self, method: str, params: Object, meta: Object, stateless: bool, id: Id | None) -> Json:
+        if method not in self._methods:
             raise _no_method(method)
-        return serve(request)
+        progress = self._reporter(meta) if meta else None
+        request = McpRequest(params, meta, stateless, progress, self.peer.notify, self._ask, id)
+        return self._serve_method(method, request)
 
     def _serve_stateless(self, method: str, params: Object, meta: Object, request_id: Id) -> Json:
         check_envelope(meta)
@@ -191,7 +193,7 @@ class McpServer(Handler):
         elif method in _HANDSHAKE_ONLY:
             raise _no_method(method)
         else:
-            result = self._serve(method, self._request(params, meta, stateless=True))
+            result = self._serve(method, params, meta, stateless=True, id=None)
         if type(result) is CoroutineType:
             return self._complete_later(method, result)
         return self._complete(method, result)
@@ -200,18 +202,19 @@ class McpServer(Handler):
         return self._complete(method, await work)
 
     def _complete(self, method: str, result: Object) -> Object:
-        hints: Object = {}
+        complete = type(result)(resultType="complete")  # One that is `Light` stays so.
+        complete |= result
         if method in _CACHEABLE and "inputRequests" not in result:
-            hints = {"ttlMs": result.get("ttlMs", 0), "cacheScope": "private"}
-        meta = (result.get("_meta") or {}) | {protocol.SERVER_INFO: self._info}
-        return {"resultType": "complete", **result, **hints, "_meta": meta}
+            complete |= {"ttlMs": result.get("ttlMs", 0), "cacheScope": "private"}
+        complete["_meta"] = (result.get("_meta") or {}) | {protocol.SERVER_INFO: self._info}
+        return complete
 
     async def _listen(self, params: Object, request_id: Id) -> None:
         asked = params.get("notifications")
         if not isinstance(asked, dict):
             raise RemoteError.of(protocol.INVALID_PARAMS, "'notifications' must be an object.")
         granted: Object = {flag: True for flag in protocol.LIST_CHANGES.values() if asked.get(flag)}
-        if isinstance(asked.get(_URIS), list) and self._methods("resources/subscribe"):
+        if isinstance(asked.get(_URIS), list) and "resources/subscribe" in self._methods:
             granted[_URIS] = [uri for uri in asked[_URIS] if await self._grants("resources/subscribe", uri)]
         acknowledgement = {"notifications": granted, "_meta": {protocol.SUBSCRIPTION: request_id}}
         self.peer.notify(protocol.ACKNOWLEDGED, acknowledgement)
@@ -227,14 +230,11 @@ class McpServer(Handler):
     async def _grants(self, method: str, uri: Json) -> bool:
         """Do for a subscription what a client of the handshake era would ask for itself."""
         with suppress(WarmlineError):
-            result = self._serve(method, self._request({"uri": uri}, {}, stateless=True))
+            result = self._serve(method, {"uri": uri}, {}, stateless=True, id=None)
             if type(result) is CoroutineType:
                 await result
             return True
         return False
-
-    def _request(self, params: Object, meta: Object, *, stateless: bool, id: Id | None = None) -> McpRequest:
-        return McpRequest(params, meta, stateless, self._reporter(meta), self.peer.notify, self._ask, id)
 
     def _reporter(self, meta: Object) -> Callable[[Object], None] | None:
         token = meta.get("progressToken")

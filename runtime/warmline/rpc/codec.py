@@ -13,11 +13,15 @@ import msgspec
 
 from warmline.base import pieces, values
 from warmline.base.errors import InvalidRequest, TooLarge, WarmlineError
-from warmline.base.values import Json, Object
+from warmline.base.values import LARGE, Json, Object
 from warmline.rpc.error_flag import SAYS_UNKNOWN, read_flag
 from warmline.rpc.framing import EDGE, Oversized
 
 _BIG_INTEGER = 1
+_CONTAINER_TAGS = bytes([*range(0x80, 0xA0), *range(0xDC, 0xE0)])
+_CHECKED_TAGS = b"\xca\xcb\x00"
+"""Those of floats, and the length of empty binary data. The unpacker can refuse all else that is not JSON."""
+_PLAIN_BYTES = bytes(range(256)).translate(None, _CONTAINER_TAGS + _CHECKED_TAGS)
 _pack_checked = msgspec.msgpack.Encoder().encode
 _TOO_DEEP = "A value is nested too deeply. Flatten it, or raise limits.depth."
 _SURROGATE = "A string holds a lone surrogate, which is not valid Unicode. Mend the text or send base64."
@@ -66,14 +70,15 @@ class _Json:
             raise _refusal(error) from error
 
     def decode(self, data: bytes, depth: int) -> Json:
+        size = len(data)
         try:
-            message = pieces.decode(data) if len(data) > values.LARGE else values.decode(data)
+            message = pieces.decode(data) if size > LARGE else values.decode(data)
         except RecursionError as error:
             raise TooLarge(_TOO_DEEP) from error
         except ValueError as error:
             raise self._diagnose(data, error) from error
-        # Counting is the quick way to rule it out, but it too would keep the GIL.
-        if len(data) > values.LARGE or (len(data) > depth and data.count(b"{") + data.count(b"[") > depth):
+        # A level takes two brackets. Counting is the quick way to rule it out, but it too would keep the GIL.
+        if size > 2 * depth and (size > LARGE or data.count(b"{") + data.count(b"[") > depth):
             values.check(message, depth)
         return message
 
@@ -93,7 +98,7 @@ class _Json:
 
     def _diagnose(self, data: bytes, error: ValueError) -> WarmlineError:
         """The standard parser accepts more, so what it reads shows which value is at fault."""
-        if len(data) < values.LARGE:
+        if len(data) < LARGE:
             try:
                 lenient = json.loads(data)
                 values.check(lenient, 500)
@@ -160,6 +165,13 @@ class _Msgpack(_ClientMsgpack):
             return super().encode(message)  # It knows big integers, and how to refuse.
 
     def decode(self, data: bytes, depth: int) -> Json:
+        if len(data) <= LARGE:
+            tags = data.translate(None, _PLAIN_BYTES)
+            if len(tags) <= depth and not tags.strip(_CONTAINER_TAGS):
+                try:
+                    return msgpack.unpackb(data, max_bin_len=0, max_ext_len=0)
+                except ValueError:
+                    pass
         values.check(message := _unpack(data), depth)
         return message
 

@@ -87,7 +87,10 @@ class Lines:
         self._partial = Partial(limit, is_reply=replies)
 
     def feed(self, data: bytes) -> list[bytes | Oversized]:
-        *lines, rest = data.split(b"\n")
+        lines = data.split(b"\n")
+        rest = lines.pop()
+        if not (rest or self._partial.size) and len(data) <= self._limit:
+            return [*filter(bytes.strip, lines)]
         messages: list[bytes | Oversized] = []
         for line in lines:
             message: bytes | Oversized = line

@@ -251,11 +251,10 @@ class Peer:
         """The future that takes the reply to one of our requests."""
         if request_id is None:
             return None
-        if type(request_id) is str and request_id not in self._pending:
-            request_id = as_numbered(request_id)
-            assert request_id is not None
         reply = self._pending.pop(request_id, None)
         if reply is None:
+            if (numbered := as_numbered(request_id)) != request_id:
+                return self._awaiting(numbered)
             self.handler.on_late_reply(request_id)
         elif reply.done():
             self.handler.on_late_reply(request_id)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 
 from websockets.client import ClientProtocol
 from websockets.exceptions import InvalidState, InvalidStatus, PayloadTooBig
@@ -20,7 +21,7 @@ from websockets.uri import WebSocketURI
 
 from warmline.base.errors import Unavailable
 from warmline.base.values import Object
-from warmline.rpc.codec import JSON, MSGPACK
+from warmline.rpc.codec import JSON, MSGPACK, Codec
 from warmline.rpc.peer import Peer
 from warmline.rpc.wire import SLACK, Wire
 
@@ -30,11 +31,22 @@ _DATA = (Opcode.TEXT, Opcode.BINARY, Opcode.CONT)
 _HANDSHAKE = 30.0
 
 
+def _frame(socket: Protocol, binary: bool, payload: bytes) -> bytes:
+    with suppress(InvalidState):
+        (socket.send_binary if binary else socket.send_text)(payload)
+    return b"".join(socket.data_to_send())
+
+
 class _WebSocketWire(Wire):
     def __init__(self, peer: Peer, socket: Protocol, *, limit: int, depth: int, serving: bool) -> None:
         super().__init__(peer, JSON, limit=limit, depth=depth, serving=serving)
         self._socket = socket
         self._fragments: list[bytes] = []
+        self._use(JSON)
+
+    def _use(self, codec: Codec) -> None:
+        self.codec = codec
+        self._wrap = partial(_frame, self._socket, codec.binary)
 
     def _on_handshake(self, event: Request | Response) -> None:
         """The other end's half of the opening handshake has arrived."""
@@ -76,11 +88,6 @@ class _WebSocketWire(Wire):
             self._write(b"".join(self._socket.data_to_send()))
         super().close()
 
-    def _wrap(self, payload: bytes) -> bytes:
-        with suppress(InvalidState):
-            (self._socket.send_binary if self.codec.binary else self._socket.send_text)(payload)
-        return b"".join(self._socket.data_to_send())
-
 
 class ClientWire(_WebSocketWire):
     """The end that connects. `opened` resolves with None, or with why the handshake failed."""
@@ -118,7 +125,7 @@ class ClientWire(_WebSocketWire):
             self.refusal = error.response
             self._settle(f"it refused the WebSocket handshake with HTTP {error.response.status_code}")
         elif error is None:
-            self.codec = MSGPACK if self._client.subprotocol == _BINARY else JSON
+            self._use(MSGPACK if self._client.subprotocol == _BINARY else JSON)
             self._settle(None)
 
     def _settle(self, failure: str | None) -> None:
@@ -150,4 +157,4 @@ class ServerWire(_WebSocketWire):
         refusal = self._admit(event)
         response = self._server.reject(*refusal) if refusal else self._server.accept(event)
         self._server.send_response(response)
-        self.codec = MSGPACK if response.headers.get("Sec-WebSocket-Protocol") == _BINARY else JSON
+        self._use(MSGPACK if response.headers.get("Sec-WebSocket-Protocol") == _BINARY else JSON)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 from typing import cast
 
 from warmline.base.errors import TooLarge, Unavailable, WarmlineError
-from warmline.base.values import LARGE, Json, Light, Object, weight
+from warmline.base.values import LARGE, Json, Object, is_heavy
 from warmline.rpc.busy_poll import BusyPoll
 from warmline.rpc.codec import JSON, MSGPACK, Codec, encode_in_pieces
 from warmline.rpc.framing import Frames, Framing, Lines, Oversized
@@ -22,8 +23,6 @@ _SILENCE = 0.25
 """Seconds without a byte after which an oversized frame is refused unfinished: it may be no frame at all."""
 SLACK = 192 * 1024 * 1024
 """WebSocket cannot skip a message. One this far past the limit is still read, so that only its call fails."""
-_HEAVY = 8 * LARGE
-"""The weight of a result that takes long enough to encode for a thread to do it."""
 _BATCH = 4096
 """Bytes that go without waiting for the turn's end, so that the other process works while this one does."""
 
@@ -40,10 +39,13 @@ class Wire(asyncio.Protocol):
         self.codec = codec
         self._peer = peer
         self._limit = limit
+        self._small = min(limit, LARGE)
         self._depth = depth
         self._serving = serving
         self._loop = asyncio.get_running_loop()
         self._transport: asyncio.Transport
+        self._wrap: Callable[[bytes], bytes]
+        """Gives the bytes that carry one message. A subclass sets it."""
         self._busy_poll = BusyPoll()
         self._inbox: deque[bytes | Oversized] = deque()
         self._held: deque[Object] = deque()
@@ -51,16 +53,12 @@ class Wire(asyncio.Protocol):
         self._batch_size = 0
         self._stall: asyncio.TimerHandle | None = None
         self._flush_due = self._decoding = self._paused = self._eof = self._closing = self._ended = False
-        self._encodes_in_thread = self._encoding = self._pumping = False
+        self._encodes_in_thread = self._encoding = False
         self._reason: WarmlineError = Unavailable("The connection closed.")
 
     @property
     def transport(self) -> asyncio.Transport:
         return self._transport
-
-    def _wrap(self, payload: bytes) -> bytes:
-        """The bytes that carry one message."""
-        return payload
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -91,7 +89,7 @@ class Wire(asyncio.Protocol):
 
     def _send_held(self) -> None:
         while self._held and not (self._stall or self._encoding):
-            self._encode(self._held.popleft())
+            self.send(self._held.popleft())
         if self._closing:
             self._loop.call_soon(self.close)
         self._pump()
@@ -99,6 +97,10 @@ class Wire(asyncio.Protocol):
     def send(self, message: Object) -> None:
         if self._stall or self._encoding:
             self._held.append(message)
+        elif self._encodes_in_thread and is_heavy(message.get("result")):
+            self._encoding = True
+            work = self._loop.run_in_executor(None, encode_in_pieces, self.codec, message)
+            work.add_done_callback(partial(self._encoded, message["id"]))
         else:
             self._encode(message)
 
@@ -117,12 +119,6 @@ class Wire(asyncio.Protocol):
             self._pump()
 
     def _encode(self, message: Object) -> None:
-        # A reply that is known at once, such as a memo hit, is too quick to bear the weighing.
-        if self._encodes_in_thread and not self._pumping and _is_heavy(message.get("result")):
-            self._encoding = True
-            work = self._loop.run_in_executor(None, encode_in_pieces, self.codec, message)
-            work.add_done_callback(partial(self._encoded, message["id"]))
-            return
         try:
             payload = self.codec.encode(message)
         except WarmlineError as error:
@@ -180,16 +176,24 @@ class Wire(asyncio.Protocol):
         peer = self._peer
         was_due = self._flush_due
         self._flush_due = True  # Replies wait for the flush below, so that they go in one write.
-        self._pumping = True
         try:
             while inbox and len(peer.serving) < WINDOW:
                 if self._stall or self._decoding or self._encoding or self._closing:
                     break
-                self._deliver(inbox.popleft())
+                data = inbox.popleft()
+                if type(data) is not bytes or len(data) > self._small:
+                    self._deliver_large(data)
+                    continue
+                try:
+                    message = self.codec.decode(data, self._depth)
+                except WarmlineError as error:
+                    self._reject(error, data)
+                else:
+                    peer.receive(message)
         finally:
-            self._pumping = False
             self._flush_due = was_due
-        self._flush()
+        if self._batch:
+            self._flush()
         if self._ended:
             if not self._decoding:
                 peer.lose(self._reason)
@@ -203,20 +207,13 @@ class Wire(asyncio.Protocol):
             else:
                 self._transport.resume_reading()
 
-    def _deliver(self, data: bytes | Oversized) -> None:
+    def _deliver_large(self, data: bytes | Oversized) -> None:
         if isinstance(data, Oversized) or len(data) > self._limit:
             self._reject(self._too_large(), data)
-        elif len(data) > LARGE:
-            self._decoding = True
-            work = self._loop.run_in_executor(None, self.codec.decode, data, self._depth)
-            work.add_done_callback(partial(self._decoded, data))
-        else:
-            try:
-                message = self.codec.decode(data, self._depth)
-            except WarmlineError as error:
-                self._reject(error, data)
-            else:
-                self._peer.receive(message)
+            return
+        self._decoding = True
+        work = self._loop.run_in_executor(None, self.codec.decode, data, self._depth)
+        work.add_done_callback(partial(self._decoded, data))
 
     def _decoded(self, data: bytes, work: asyncio.Future[Json]) -> None:
         self._decoding = False
@@ -254,6 +251,7 @@ class StreamWire(Wire):
         self._encodes_in_thread = serving
         self._decided = codec is not None
         self._framing: Framing = Frames(limit) if self.codec.binary else Lines(limit, replies=not serving)
+        self._wrap = self._framing.wrap
         self._silence: asyncio.TimerHandle | None = None
 
     def data_received(self, data: bytes) -> None:
@@ -263,6 +261,7 @@ class StreamWire(Wire):
             if data[:1] != b"{":
                 self.codec = MSGPACK
                 self._framing = Frames(self._limit)
+                self._wrap = self._framing.wrap
         self._inbox.extend(self._framing.feed(data))
         if self._silence:
             self._silence.cancel()
@@ -280,10 +279,3 @@ class StreamWire(Wire):
         else:
             self._inbox.extend(self._framing.give_up())
             self._pump()
-
-    def _wrap(self, payload: bytes) -> bytes:
-        return self._framing.wrap(payload)
-
-
-def _is_heavy(result: Json) -> bool:
-    return type(result) is not Light and weight(result, _HEAVY) >= _HEAVY

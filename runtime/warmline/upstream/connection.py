@@ -122,7 +122,7 @@ class Connection:
         if request.method in protocol.LISTS or (request.method == _SUBSCRIBE and client.stateless):
             return await self._send_through_client(request)
         params = request.params
-        if request.log is not None:
+        if request.log and (request.log.level or client.stateless):
             params = client.with_logs(params, request.log.level)
         token = 0
         if request.progress:

@@ -169,6 +169,7 @@ class Resets:
 
     def take(self, session: Hashable) -> bool:
         """Whether the session's connection was replaced since this last said so."""
-        unreported = session in self._unreported
-        self._unreported.discard(session)
-        return unreported
+        if session not in self._unreported:
+            return False
+        self._unreported.remove(session)
+        return True

@@ -231,7 +231,12 @@ class Pool:
 
     def _connection_of(self, session: Hashable) -> Connection | None:
         """A connection stands for the session of a call that it began."""
-        connection = session if isinstance(session, Connection) else self._sessions.get(session)
+        connection = self._sessions.get(session)
+        if connection and connection.usable:
+            self._sessions.move_to_end(session)
+            return connection
+        if isinstance(session, Connection):
+            connection = session
         if connection is None or connection.closed.done():
             connection = self._least_busy()
         if connection is None or not connection.usable:

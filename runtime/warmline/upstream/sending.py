@@ -15,7 +15,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from warmline.base.caller import Caller
 from warmline.base.errors import WarmlineError
-from warmline.base.values import Json, Object
+from warmline.base.values import Json, Object, is_heavy
 from warmline.mcp import results
 from warmline.mcp.input import InputSource
 from warmline.mcp.logs import LogListener
@@ -37,9 +37,9 @@ class BackendRequest(Struct, frozen=True):
     writes: bool = False
     progress: Callable[[Object], None] | None = None
     input: InputSource | None = None
+    log: LogListener | None = None
     continues_on: Hashable = None
     """The `channel` of the `NeedsInput` that it answers."""
-    log: LogListener | None = None
 
     @property
     def scope(self) -> tuple[str, str] | None:
@@ -61,7 +61,7 @@ class NotSent:
 class Answered:
     """The backend said how it went. This may be shared through the memo, so nobody changes it."""
 
-    __slots__ = ("_content", "asked", "error", "result", "value", "warning")
+    __slots__ = ("_content", "_is_light", "asked", "error", "is_text", "result", "value", "warning")
 
     value: Json
     _content: list[Json] | UnsetType | None
@@ -71,8 +71,12 @@ class Answered:
     ) -> None:
         self.result = result
         """As it came. Empty if the failure was not a result."""
-        self.value = results.value_of(result)
+        text = results.only_text(result)
+        self.is_text = text is not None
+        """Its value is a text that is not large, and the result holds nothing else."""
+        self.value = text if self.is_text else results.value_of(result)
         self._content = UNSET
+        self._is_light: bool | None = None
         self.error = error
         """The failure that it reported."""
         self.warning = warning
@@ -86,6 +90,13 @@ class Answered:
         if self._content is UNSET:
             self._content = results.content_of(self.result, self.value)
         return self._content
+
+    @property
+    def is_light(self) -> bool:
+        """Whether the result is quick to encode. One that is memoized is weighed only once."""
+        if self._is_light is None:
+            self._is_light = not is_heavy(self.result)
+        return self._is_light
 
 
 @dataclass(slots=True)
@@ -132,6 +143,9 @@ class BackendChannel(Protocol):
 
 class Backend(Protocol):
     """What serves tools, resources and prompts: an MCP server, or Warmline itself."""
+
+    def take_free(self, request: BackendRequest) -> BackendChannel | None:
+        """As `acquire`, if that need not wait."""
 
     async def acquire(self, request: BackendRequest) -> BackendChannel:
         """Wait for a place, until the request's deadline. This sends nothing, whatever it raises."""

@@ -9,6 +9,7 @@ from warmline.base.caller import Caller
 from warmline.base.errors import InvalidRequest, NotFound, Overloaded, TooLarge, WarmlineError
 from warmline.base.values import Json, Object
 from warmline.config.settings import Limits
+from warmline.dispatch.tool import RegisteredTool
 from warmline.listeners.gateway.resources import GatewayClient
 from warmline.listeners.gateway.response import OpenResponses, ResponseChannel, takes_events
 from warmline.listeners.gateway.server import Gateway
@@ -21,6 +22,7 @@ from warmline.rpc.peer import Id, Peer, as_numbered
 _OUR_SESSION = "warmline-session"
 _SESSION = headers.SESSION.lower()
 _VERSION = headers.VERSION.lower()
+_HANDSHAKE_HEADERS = frozenset({None, *protocol.HANDSHAKE_VERSIONS})
 _STATUS: dict[type[WarmlineError], int] = {NotFound: 404, TooLarge: 413, Overloaded: 503}
 
 
@@ -44,13 +46,14 @@ class McpEndpoint:
             peer.close()
 
     def handle(self, exchange: Exchange, caller: Caller) -> Waiting:
-        caller = _at_gateway(caller)
-        only_server = exchange.path.removeprefix("/mcp").removeprefix("/").rstrip("/") or None
+        """`caller` is `at_gateway`."""
+        only_server = exchange.path[len("/mcp/") :].rstrip("/") or None
         try:
-            self._gateway.check_server(caller, only_server)
+            if only_server:
+                self._gateway.check_server(caller, only_server)
             if exchange.method != "POST":
                 self._manage_session(exchange, caller, only_server)
-            elif not _is_json(exchange):
+            elif not _is_json(exchange.headers.get("content-type", "")):
                 exchange.refuse(415, InvalidRequest("Send Content-Type: application/json."))
             elif exchange.body is None:
                 return self._read_then_post(exchange, caller, only_server)
@@ -72,7 +75,8 @@ class McpEndpoint:
     def _post(self, exchange: Exchange, message: Json, caller: Caller, only_server: str | None) -> Waiting:
         try:
             _check_shape(message)
-            if _is_stateless(exchange, message):
+            # A revision that we do not know is refused as stateless, in a form that says which we do.
+            if exchange.headers.get(_VERSION) not in _HANDSHAKE_HEADERS or protocol.VERSION in _meta(message):
                 client = GatewayClient(caller, exchange.headers.get(_OUR_SESSION), only_server)
                 return self._post_stateless(exchange, message, client)
             self._post_in_session(exchange, message, caller, only_server)
@@ -85,27 +89,26 @@ class McpEndpoint:
             exchange.respond(202, {})
             return None
         check_envelope(_meta(message))
-        schema = None
+        tool = None
         if message["method"] == "tools/call":
-            schema = self._gateway.known_input_schema(client, message["params"].get("name"))
-            if schema is None:
-                return self._find_schema_then_serve(exchange, message, client)
-        self._serve_stateless(exchange, message, client, schema)
+            tool = self._gateway.known_tool(client, message["params"].get("name"))
+            if tool is None:
+                return self._find_tool_then_serve(exchange, message, client)
+        self._serve_stateless(exchange, message, client, tool)
         return None
 
-    async def _find_schema_then_serve(
-        self, exchange: Exchange, message: Object, client: GatewayClient
-    ) -> None:
-        schema = await self._gateway.find_input_schema(client, message["params"].get("name"))
+    async def _find_tool_then_serve(self, exchange: Exchange, message: Object, client: GatewayClient) -> None:
+        tool = await self._gateway.find_tool(client, message["params"].get("name"))
         try:
-            self._serve_stateless(exchange, message, client, schema)
+            self._serve_stateless(exchange, message, client, tool)
         except WarmlineError as error:
             _refuse(exchange, error, message)
 
     def _serve_stateless(
-        self, exchange: Exchange, message: Object, client: GatewayClient, schema: Object | None
+        self, exchange: Exchange, message: Object, client: GatewayClient, tool: RegisteredTool | None
     ) -> None:
-        headers.check(exchange.headers.items(), message["method"], message["params"], schema)
+        mirrored = tool.mirrored_args if tool else ()
+        headers.check(exchange.header_lines, message["method"], message["params"], mirrored)
         if message["method"] == "subscriptions/listen":
             server = self._follow(exchange, client)
         else:
@@ -169,24 +172,20 @@ class McpEndpoint:
         return server
 
 
-@lru_cache(maxsize=256)
-def _at_gateway(caller: Caller) -> Caller:
-    """Copying a caller costs more than finding the copy."""
-    return caller.at_gateway()
-
-
-def _is_json(exchange: Exchange) -> bool:
-    media_type, _, _ = exchange.headers.get("content-type", "").partition(";")
+@lru_cache(maxsize=16)
+def _is_json(content_type: str) -> bool:
+    media_type, _, _ = content_type.partition(";")
     return media_type.strip().lower() == "application/json"
 
 
 def _check_shape(message: Json) -> None:
     if type(message) is not dict:
         raise InvalidRequest("POST one JSON-RPC object; batches are not served.")
-    if type(message.get("id")) is float:
-        message["id"] = as_numbered(message["id"])
-    if "id" in message and _id_of(message) is None and "error" not in message:
-        raise InvalidRequest("'id' must be an integer or a string.")
+    if "id" in message and type(message["id"]) is not int:
+        if type(message["id"]) is float:
+            message["id"] = as_numbered(message["id"])
+        if _id_of(message) is None and "error" not in message:
+            raise InvalidRequest("'id' must be an integer or a string.")
     if "method" not in message and ("result" in message or "error" in message):
         return
     if type(message.get("method")) is not str or type(message.get("params") or {}) is not dict:
@@ -210,14 +209,6 @@ def _meta(message: Object) -> Object:
         return {}
     meta: Object = params["_meta"]
     return meta
-
-
-def _is_stateless(exchange: Exchange, message: Object) -> bool:
-    """A revision that we do not know is refused there, in a form that says which we do."""
-    version = exchange.headers.get(_VERSION)
-    if version is not None and version not in protocol.HANDSHAKE_VERSIONS:
-        return True
-    return protocol.VERSION in _meta(message)
 
 
 def _refuse(exchange: Exchange, error: WarmlineError, message: Json = None) -> None:

@@ -13,9 +13,10 @@ import asyncio
 import secrets
 from collections import Counter
 from collections.abc import Callable, Coroutine
-from dataclasses import replace
 from types import CoroutineType
 from typing import Any, TypeAlias
+
+from msgspec.structs import replace
 
 from warmline.base.errors import InputRequired, ToolError, WarmlineError
 from warmline.base.values import Json, Object
@@ -143,11 +144,12 @@ class ClientInputs:
         self._tasks: set[asyncio.Task[Json]] = set()
 
     def serve(self, method: str, serve: Serve, client: GatewayClient, request: McpRequest) -> Json:
-        """As `serve(client, request)`, with the request's `input` set if the client can be asked."""
+        """As `serve(client, request)`, with the request's `input` set if the client can be asked.
+
+        One of the handshake era must have offered some input.
+        """
         if not request.stateless:
-            if client.accepts:
-                request = replace(request, input=_LiveInput(client.accepts, request))
-            return serve(client, request)
+            return serve(client, replace(request, input=_LiveInput(client.accepts, request)))
         accepts = input.features_of(request.meta.get(protocol.CLIENT_CAPABILITIES))
         if not (accepts or "inputResponses" in request.params or "requestState" in request.params):
             return serve(client, request)

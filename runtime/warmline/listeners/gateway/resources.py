@@ -19,7 +19,6 @@ from warmline.dispatch.upstream_server import UpstreamServer
 from warmline.listeners.gateway.lists import ServerLists
 from warmline.listeners.gateway.roots import ClientRoots
 from warmline.mcp import protocol
-from warmline.mcp.input import features_of
 from warmline.mcp.logs import LEVELS, LogListener
 from warmline.mcp.meta import passed_on
 from warmline.mcp.server import McpRequest
@@ -43,9 +42,6 @@ class GatewayClient:
     """The input that it offered in its handshake."""
     roots: ClientRoots | None = None
     """Set if its roots say which workspace it is in."""
-
-    def note_capabilities(self, capabilities: Json) -> None:
-        self.accepts = features_of(capabilities)
 
     def log_listener(self, request: McpRequest) -> LogListener | None:
         """A stateless request gets log messages only if it asks."""

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from warmline.base.errors import Unavailable, WarmlineError
-from warmline.base.values import Object
+from warmline.base.values import Object, is_heavy
 from warmline.listeners.gateway.sessions import McpSession
 from warmline.listeners.http_exchange import JSON_TYPE, Exchange, error_body
 from warmline.mcp import protocol
-from warmline.rpc.codec import JSON
+from warmline.rpc.codec import JSON, encode_in_pieces
 from warmline.rpc.peer import Id, Peer
 
 KEEP_ALIVE = 15.0
@@ -71,6 +71,7 @@ class ResponseChannel:
     """
 
     __slots__ = (
+        "_encoding",
         "_ended",
         "_exchange",
         "_headers",
@@ -98,9 +99,10 @@ class ResponseChannel:
         self._open = open_responses
         self._stateless = stateless
         self._session = session
-        self._headers = headers or {}
+        self._headers = headers
         self._request_id: Id | None = None
         self._streaming = False
+        self._encoding = False
         self._ended = False
         self._silent_ticks = 0
         peer.attach(self)
@@ -136,7 +138,8 @@ class ResponseChannel:
 
     def served(self) -> None:
         """A cancelled request gets no reply, and its response must end all the same."""
-        self.close()
+        if not self._encoding:
+            self.close()
 
     def tick(self) -> None:
         self._silent_ticks += 1
@@ -144,8 +147,16 @@ class ResponseChannel:
             self._write(_ALIVE)
 
     def _answer(self, message: Object) -> None:
+        if is_heavy(message.get("result")):
+            self._encoding = True
+            work = asyncio.get_running_loop().run_in_executor(None, encode_in_pieces, JSON, message)
+            work.add_done_callback(lambda _: self._reply(message, work.result))
+        else:
+            self._reply(message, None)
+
+    def _reply(self, message: Object, encoded: Callable[[], bytes] | None) -> None:
         try:
-            reply = JSON.encode(message)
+            reply = encoded() if encoded else JSON.encode(message)
         except WarmlineError as error:
             reply = error_body(error, message["id"])
         if self._streaming:
@@ -154,14 +165,16 @@ class ResponseChannel:
             status = 200
             if self._stateless and "error" in message:
                 status = _STATELESS_STATUS.get(message["error"].get("code"), 200)
-            self._exchange.respond(status, {**JSON_TYPE, **self._headers}, reply)
+            self._exchange.respond(
+                status, {**JSON_TYPE, **self._headers} if self._headers else JSON_TYPE, reply
+            )
         self._peer.lose(_ENDED)
         self._release()
 
     def _begin(self) -> None:
         if not self._streaming:
             self._streaming = True
-            self._exchange.begin({**_EVENT_HEADERS, **self._headers})
+            self._exchange.begin({**_EVENT_HEADERS, **(self._headers or {})})
 
     def _write(self, data: bytes) -> None:
         self._begin()

@@ -20,6 +20,7 @@ from warmline.dispatch.call import Call, Outcome
 from warmline.dispatch.dispatcher import Dispatcher
 from warmline.dispatch.questions import Questions
 from warmline.dispatch.registry import Registry
+from warmline.dispatch.tool import RegisteredTool
 from warmline.listeners.gateway.input import MAY_ASK, ClientInputs, check_capabilities
 from warmline.listeners.gateway.instructions import instructions_of
 from warmline.listeners.gateway.notifications import Notifications
@@ -28,6 +29,7 @@ from warmline.listeners.gateway.resources import GatewayClient, PromptsAndResour
 from warmline.listeners.gateway.roots import ClientRoots
 from warmline.listeners.gateway.tools import definition_of, fits_in_worker, result_of
 from warmline.mcp import protocol
+from warmline.mcp.input import features_of
 from warmline.mcp.meta import passed_on
 from warmline.mcp.server import McpRequest, McpServer
 from warmline.rpc.peer import RemoteError
@@ -64,7 +66,7 @@ class Gateway:
         self._settings = settings
         resources = PromptsAndResources(registry, own_backend)
         self._notifications = Notifications(registry, resources)
-        self._methods: dict[str, tuple[Serve, Scope]] = {
+        self.methods: dict[str, tuple[Serve, Scope]] = {
             "tools/list": (self._list_tools, Scope.GRANT),
             "tools/call": (self._call_tool, Scope.CALLS),
             "prompts/list": (resources.list_prompts, Scope.CALLS),
@@ -77,19 +79,11 @@ class Gateway:
             "resources/unsubscribe": (self._notifications.unsubscribe, Scope.GRANT),
             "logging/setLevel": (self._notifications.set_level, Scope.GRANT),
         }
+        self.serve = partial(requests.admit, self._serve)
 
     def open(self, client: GatewayClient) -> McpServer:
         """A server for one client, or for one of its requests. Attach a channel to its `peer`."""
-
-        def methods(name: str) -> Callable[[McpRequest], Json] | None:
-            if name not in self._methods:
-                return None
-            return partial(self._requests.admit, name, self._serve, name, client)
-
-        server = McpServer(_INFO, _CAPABILITIES, methods)
-        server.find_instructions = partial(self._find_instructions, client)
-        server.on_initialize = client.note_capabilities
-        return server
+        return _GatewayServer(self, client)
 
     def follow(self, client: GatewayClient, server: McpServer) -> None:
         """Have the server announce the changes that its client may see, until its peer closes."""
@@ -104,47 +98,47 @@ class Gateway:
         ):
             raise NotFound(f"There is no server '{only_server[:200]}'. `warmline status` lists them.")
 
-    def known_input_schema(self, client: GatewayClient, name: Json) -> Object | None:
-        """None unless the tool is known without waiting."""
+    def known_tool(self, client: GatewayClient, name: Json) -> RegisteredTool | None:
+        """None unless it is known without waiting."""
         try:
-            tool = self._registry.known(_full_name(client, str(name)), client.caller)
+            return self._registry.known(_full_name(client, str(name)), client.caller)
         except WarmlineError:
             return None
-        return tool.input_schema if tool else None
 
-    async def find_input_schema(self, client: GatewayClient, name: Json) -> Object | None:
+    async def find_tool(self, client: GatewayClient, name: Json) -> RegisteredTool | None:
         """None for a tool that cannot be called. The call itself says why."""
         try:
-            tool = await self._registry.find(_full_name(client, str(name)), client.caller, patient=False)
+            return await self._registry.find(_full_name(client, str(name)), client.caller, patient=False)
         except WarmlineError:
             return None
-        return tool.input_schema
 
-    def _serve(self, name: str, client: GatewayClient, request: McpRequest) -> Json:
-        serve, scope = self._methods[name]
-        access.check_caller(name, scope, client.caller)
-        if scope in access.WITH_SESSION:
-            access.check_session(scope, client.caller, client.session)
-            # The dispatcher does the same for a tool call, and logs a refusal.
-            session = client.session
-            if name != "tools/call" and session and not self._owners.known_caller(client.caller, session):
-                return self._check_owner_then_serve(name, client, session, request)
+    def _serve(self, client: GatewayClient, name: str, request: McpRequest) -> Json:
+        serve, scope = self.methods[name]
+        caller = client.caller
+        access.check_caller(name, scope, caller)
+        if caller.ticket and scope in access.WITH_SESSION:
+            access.check_session(scope, caller, client.session)
+        # The dispatcher does this for a tool call, and logs a refusal.
+        session = client.session
+        in_session = name != "tools/call" and scope in access.WITH_SESSION
+        if in_session and session and not self._owners.known_caller(caller, session):
+            return self._check_owner_then_serve(name, client, session, request)
         return self._serve_checked(name, serve, client, request)
 
     async def _check_owner_then_serve(
         self, name: str, client: GatewayClient, session: str, request: McpRequest
     ) -> Json:
         await self._owners.caller_in(client.caller, session)
-        serve, _ = self._methods[name]
+        serve, _ = self.methods[name]
         result = self._serve_checked(name, serve, client, request)
         if isinstance(result, CoroutineType):
             return await result
         return result
 
     def _serve_checked(self, name: str, serve: Serve, client: GatewayClient, request: McpRequest) -> Json:
-        if client.roots:
+        if client.roots and (request.stateless or client.roots.must_ask(client.accepts, request)):
             serve = partial(self._serve_in_workspace, name, serve, client.roots)
-        if name in MAY_ASK:
+        if name in MAY_ASK and (request.stateless or client.accepts):
             return self.inputs.serve(name, serve, client, request)
         return serve(client, request)
 
@@ -174,7 +168,7 @@ class Gateway:
             return await result
         return result
 
-    def _find_instructions(self, client: GatewayClient) -> str | Awaitable[str]:
+    def find_instructions(self, client: GatewayClient) -> str | Awaitable[str]:
         if all(source.listed for source in self._registry.sources_of(client.only_server)):
             return self._instructions(client)
         return self._wait_for_instructions(client)
@@ -215,24 +209,24 @@ class Gateway:
         }
 
     def _call_tool(self, client: GatewayClient, request: McpRequest) -> Json:
+        meta = request.meta
         if tracing.active:
-            tracing.adopt(request.meta.get("traceparent"), request.meta.get("tracestate"))
+            tracing.adopt(meta.get("traceparent"), meta.get("tracestate"))
         name = text_param(request.params, "name")
         args = request.params.get("arguments") or {}
         if not isinstance(args, dict):
             raise RemoteError.of(protocol.INVALID_PARAMS, "'arguments' must be an object.")
         tool = _full_name(client, name)
-        key = _upstream_key(client.caller, request.meta)
         call = Call(
             client.caller,
             tool,
             args,
             client.session,
             progress=request.progress,
-            upstream_key=key,
+            upstream_key=_upstream_key(client.caller, meta) if protocol.KEY in meta else None,
             via="gateway",
             input=request.input,
-            meta=passed_on(request.meta) if request.meta else None,
+            meta=passed_on(meta) if meta else None,
             log=client.log_listener(request),
         )
         outcome = self._dispatcher.begin(call)
@@ -245,10 +239,11 @@ class Gateway:
     ) -> Object:
         tool = call.tool
         ended = await outcome
-        if ended.waits_for and can_be_asked(call):
-            ended = await ask_through(self._dispatcher, self._questions, call, ended, request.stateless)
-        if isinstance(ended.sent.error, Cancelled):
-            raise ended.sent.error  # MCP sends no reply to a request that was cancelled.
+        if ended.sent.error:
+            if ended.waits_for and can_be_asked(call):
+                ended = await ask_through(self._dispatcher, self._questions, call, ended, request.stateless)
+            if isinstance(ended.sent.error, Cancelled):
+                raise ended.sent.error  # MCP sends no reply to a request that was cancelled.
         try:
             return self._result(tool, ended, request)
         except TooSlow:
@@ -260,9 +255,22 @@ class Gateway:
         if error := outcome.sent.error:
             self._requests.record_failure("tools/call", error)
             check_capabilities(error, request)
-        if isinstance(error, UnknownTool):
-            raise RemoteError.of(protocol.INVALID_PARAMS, error.message, {"kind": error.kind})
+            if isinstance(error, UnknownTool):
+                raise RemoteError.of(protocol.INVALID_PARAMS, error.message, {"kind": error.kind})
         return result_of(outcome, self._registry.last_known(tool), request.stateless)
+
+
+class _GatewayServer(McpServer):
+    def __init__(self, gateway: Gateway, client: GatewayClient) -> None:
+        super().__init__(_INFO, _CAPABILITIES, gateway.methods, partial(gateway.serve, client))
+        self._gateway = gateway
+        self._client = client
+
+    def on_initialize(self, capabilities: Json) -> None:
+        self._client.accepts = features_of(capabilities)
+
+    def find_instructions(self) -> str | Awaitable[str]:
+        return self._gateway.find_instructions(self._client)
 
 
 def _full_name(client: GatewayClient, name: str) -> str:

@@ -78,7 +78,8 @@ class McpSessions:
         session = self._known.get(session_id)
         if session and (session.client.caller, session.client.only_server) == (caller, only_server):
             self._known.move_to_end(session_id)
-            session.client.use_session(name or session.client.session)
+            if name:
+                session.client.use_session(name)
             return session
         ours = session_id.isascii() and session_id == _session_id(session_id[:_NONCE], caller, only_server)
         if session or not ours or session_id in self._ended:

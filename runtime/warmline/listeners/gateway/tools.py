@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from warmline.base import values, workers
 from warmline.base.errors import ToolError, WarmlineError
-from warmline.base.values import Object
+from warmline.base.values import Light, Object
 from warmline.dispatch.call import Outcome
 from warmline.dispatch.tool import RegisteredTool
 from warmline.mcp import protocol, results
@@ -51,6 +51,10 @@ def result_of(
     Raises `TooSlow` if it needs `fits`, which `fits_in_worker` gives.
     """
     sent = outcome.sent
+    if type(sent) is Answered and sent.is_text and not (sent.warning or outcome.reset):
+        must_fit = outcome.writes and tool and "outputSchema" in tool.definition
+        if not must_fit:
+            return Light(sent.result)
     if sent.error and not (isinstance(sent, Answered) and sent.result):
         failure = results.from_failure(sent.error.brief()["message"])
         return results.with_meta(failure, protocol.ERROR_KIND, sent.error.kind)
@@ -65,9 +69,9 @@ def result_of(
         result = _without_value(mismatch.brief())
     if outcome.reset:
         result = results.with_meta(result, protocol.RESET, True)
-    if stateless or isinstance(result.get("structuredContent", {}), dict):
-        return result
-    return {key: value for key, value in result.items() if key != "structuredContent"}
+    if not (stateless or isinstance(result.get("structuredContent", {}), dict)):
+        result = {key: value for key, value in result.items() if key != "structuredContent"}
+    return Light(result) if sent.is_light else result
 
 
 async def fits_in_worker(outcome: Outcome, tool: RegisteredTool | None, namespace: str) -> bool:
