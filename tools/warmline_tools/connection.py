@@ -11,7 +11,7 @@ from threading import get_ident
 from websockets.http11 import Request as Handshake
 
 from warmline.base.errors import did_you_mean
-from warmline.base.values import Object
+from warmline.base.values import Json, Object
 from warmline.base.version import __version__
 from warmline.mcp import protocol, results
 from warmline.mcp.server import McpRequest, McpServer
@@ -36,13 +36,8 @@ class Connection(McpServer):
     def __init__(
         self, name: str, tools: Mapping[str, Tool], threads: Threads, admit: Admit, limit: int, trusted: bool
     ) -> None:
-        methods = {"tools/list": self._list, "tools/call": self._call}
-        super().__init__(
-            {"name": name, "version": __version__},
-            {"tools": {"listChanged": True}},
-            methods,
-            lambda method, request: methods[method](request),
-        )
+        info = {"name": name, "version": __version__}
+        super().__init__(info, {"tools": {"listChanged": True}}, ("tools/list", "tools/call"))
         self.wire = ServerWire(self.peer, admit, limit=limit, depth=DEPTH + _ENVELOPE)
         self._tools = tools
         self._trusted = trusted
@@ -61,7 +56,10 @@ class Connection(McpServer):
             await asyncio.wait([self._idle])
         self.peer.close()
 
-    def _list(self, request: McpRequest) -> Object:
+    def serve(self, method: str, request: McpRequest) -> Json:
+        return self._list() if method == "tools/list" else self._call(request)
+
+    def _list(self) -> Object:
         # Copied in one step, because another thread may be adding a tool.
         return {"tools": [tool.listing for tool in list(self._tools.values())]}
 

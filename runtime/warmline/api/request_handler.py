@@ -75,7 +75,7 @@ class RequestHandler:
         if type(result) is not CoroutineType:
             return result
         self.in_flight += 1
-        return self._finish(name, result)
+        return self.follow(name, result)
 
     def refuse_new_work(self) -> None:
         self._drained = self._drained or asyncio.Event()
@@ -109,7 +109,22 @@ class RequestHandler:
                 f"{self.in_flight:,} requests are in flight. Try again, or raise limits.in_flight."
             )
 
-    async def _finish(self, name: str, work: Awaitable[Json]) -> Json:
+    def enter(self) -> bool:
+        """Count a request that is served past `admit`, unless that would refuse or log it."""
+        if self._drained or self._logs_every_request or self.in_flight >= self._max_in_flight:
+            return False
+        self.count += 1
+        self.in_flight += 1
+        request_number.set(self.count)
+        return True
+
+    def leave(self) -> None:
+        self.in_flight -= 1
+        if self._drained and not self.in_flight:
+            self._drained.set()
+
+    async def follow(self, name: str, work: Awaitable[Json]) -> Json:
+        """The rest of a request that is counted as in flight."""
         try:
             return await work
         except WarmlineError as error:
@@ -118,9 +133,7 @@ class RequestHandler:
                 raise OutcomeUnknown(error.message, **error.data) from error
             raise
         finally:
-            self.in_flight -= 1
-            if self._drained and not self.in_flight:
-                self._drained.set()
+            self.leave()
 
     def record_failure(self, name: str, error: WarmlineError) -> None:
         """Log a failure, and take any secret out of its message."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -27,7 +27,7 @@ from warmline.base.tasks import run_in_thread_if
 from warmline.base.values import Json, Light, Object
 from warmline.dispatch import shapes
 from warmline.dispatch.call import Call, Key, Outcome
-from warmline.dispatch.dispatcher import Dispatcher, Pending
+from warmline.dispatch.dispatcher import Dispatcher
 from warmline.dispatch.registry import Registry
 from warmline.dispatch.search import ToolSearch
 from warmline.results.handles import ResultStore
@@ -152,8 +152,8 @@ class ToolHandlers:
                 return self._answer_for_owner(client, call, call.session, params.wait, view)
         outcome = self._dispatcher.begin(call)
         if view is None and isinstance(outcome, Outcome):  # Such as a memo hit, which must cost no task.
-            return _answer(outcome)
-        return self._answer_later(client, call, outcome, params.wait, view)
+            return answer_of(outcome)
+        return self.answer_later(client, call, outcome, params.wait, view)
 
     async def _answer_for_owner(
         self, client: ClientConnection, call: Call, session: str, wait: bool, view: View
@@ -162,15 +162,20 @@ class ToolHandlers:
         caller = await self._dispatcher.owners.caller_in(call.caller, session)
         call = structs.replace(call, caller=caller)
         view = replace(view, owner=caller.owner)
-        return await self._answer_later(client, call, self._dispatcher.begin(call), wait, view)
+        return await self.answer_later(client, call, self._dispatcher.begin(call), wait, view)
 
-    async def _answer_later(
-        self, client: ClientConnection, call: Call, pending: Pending, wait: bool, view: View | None
+    async def answer_later(
+        self,
+        client: ClientConnection,
+        call: Call,
+        pending: Outcome | Awaitable[Outcome],
+        wait: bool,
+        view: View | None,
     ) -> Object:
         outcome = pending if isinstance(pending, Outcome) else await pending
         if outcome.sent.error and wait:
             outcome = await self._dispatcher.wait_through(call, outcome, client.cancelled_on_close)
-        answer = _answer(outcome)
+        answer = answer_of(outcome)
         if view is None:
             return answer
         result = outcome.answer()
@@ -184,7 +189,7 @@ class ToolHandlers:
             return answer  # The call is made, and `cancelled` would say that it was not.
 
 
-def _answer(outcome: Outcome) -> Object:
+def answer_of(outcome: Outcome) -> Object:
     result = outcome.answer()
     answer: Object = Light() if result.is_text or result.is_light else {}
     answer["value"] = result.value

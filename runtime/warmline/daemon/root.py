@@ -17,6 +17,7 @@ from warmline.api.admin import AdminHandlers
 from warmline.api.calls import CallEraser, CallHandlers
 from warmline.api.connection import ConnectionHandlers
 from warmline.api.context import ContextHandlers
+from warmline.api.direct import DirectDoor
 from warmline.api.erasure import Eraser
 from warmline.api.handoff import HandoffHandlers
 from warmline.api.logins import LoginHandlers
@@ -55,6 +56,7 @@ from warmline.daemon.log import Log
 from warmline.dispatch.archive import Archive
 from warmline.dispatch.call_log.log import CallLog
 from warmline.dispatch.call_log.segments import Segments
+from warmline.dispatch.direct import DirectCalls
 from warmline.dispatch.dispatcher import Dispatcher
 from warmline.dispatch.epochs import Epochs
 from warmline.dispatch.keys import Keys
@@ -169,6 +171,7 @@ class Daemon:
 
         # The handlers that the method table names.
         self._authenticator = Authenticator(handoffs)
+        tools = ToolHandlers(self._registry, self._search, self._dispatcher, results)
         handlers = [
             ConnectionHandlers(
                 self._authenticator, store, self._registry, lambda: self._config, instance, RESEND_RULES
@@ -187,7 +190,7 @@ class Daemon:
             LoginHandlers(self._logins, self._registry, secrets),
             QuestionHandlers(questions),
             CallHandlers(call_log, segments, self._runs, questions, secrets, self._settings),
-            ToolHandlers(self._registry, self._search, self._dispatcher, results),
+            tools,
             ResultHandlers(results),
             RunHandlers(self._runs, results),
             SessionHandlers(
@@ -199,12 +202,14 @@ class Daemon:
             HandoffHandlers(opener, handoffs, sessions, assembler),
         ]
         self._requests = RequestHandler(handlers, secrets, settings)
+        direct = DirectCalls(self._dispatcher, call_log, self._requests)
 
         # Listeners. Those for HTTP are made when they are needed, since most daemons have none.
         self._gateway = Gateway(
-            self._requests, self._dispatcher, self._registry, own_backend, self._settings, self._questions
+            self._requests, self._dispatcher, direct, own_backend, self._settings, self._questions
         )
-        self._unix = UnixListener(self._requests, self._gateway, settings.socket, self._limits)
+        door = DirectDoor(direct, self._requests, tools)
+        self._unix = UnixListener(self._requests, self._gateway, door, settings.socket, self._limits)
         self._http: HttpListener | None = None
         self._dashboard: HttpListener | None = None
 

@@ -11,6 +11,8 @@
 
 A key is looked up first of all, since its outcome stands even if its tool is gone. A call that needs
 approval passes the memo by, since an acceptance covers one call.
+
+`direct.py` takes the commonest calls through the same stages without a task.
 """
 
 from __future__ import annotations
@@ -77,7 +79,7 @@ class Dispatcher:
         self._questions = questions
         self._log = log
         self._approver = Approver(questions, registry)
-        self._shares_store = epochs is not None
+        self.shares_store = epochs is not None
         self._loop = asyncio.get_running_loop()
 
     def begin(self, call: Call) -> Pending:
@@ -172,7 +174,7 @@ class Dispatcher:
         """An earlier daemon left a write to this tool in flight. Only its own children died with it."""
         source = self.registry.sources.get(self.registry.lane(name)[0])
         # In a fleet, its notice in the shared epoch does this.
-        if source and (source.server.url or source.server.openapi) and not self._shares_store:
+        if source and (source.server.url or source.server.openapi) and not self.shares_store:
             tool = self.registry.last_known(name)
             self.settler.distrust((tool and tool.policy.reach) or Reach(group_of(source.server)))
 
@@ -218,7 +220,7 @@ class Dispatcher:
             if log.keeps_writes:
                 return log.follow_write(call, tool, pending)
         elif log.keeps_reads:
-            return log.follow_read(call, tool, pending)
+            return log.follow(call, tool, pending)
         return pending
 
     async def _check_then_proceed(self, call: Call, tool: RegisteredTool, started: float) -> Outcome:

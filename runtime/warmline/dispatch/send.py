@@ -29,7 +29,16 @@ from warmline.mcp.input import InputSource, not_given
 from warmline.mcp.logs import LogListener
 from warmline.upstream.input import ask_caller
 from warmline.upstream.retry import Down, pause_after
-from warmline.upstream.sending import Answered, Backend, BackendRequest, NeedsInput, NotSent, Sent, Unknown
+from warmline.upstream.sending import (
+    Answered,
+    Backend,
+    BackendChannel,
+    BackendRequest,
+    NeedsInput,
+    NotSent,
+    Sent,
+    Unknown,
+)
 
 MAX_ROUNDS = 32
 """How often a server may answer one request by asking for input."""
@@ -55,42 +64,29 @@ class Sender(Struct, eq=False):
     """How long the latest attempt took."""
     doubts: tuple[Unknown, ...] = ()
     """The attempts that got no answer, and may still be running."""
+    begun: tuple[BackendChannel, float] | None = None
+    """The first attempt, if it is under way already, and its start on `perf_counter`."""
 
     @classmethod
     def of_call(cls, backend: Backend, call: Call, tool: RegisteredTool, deadline: float) -> Sender:
+        return cls.of_request(backend, call, tool, request_of(call, tool, deadline))
+
+    @classmethod
+    def of_request(
+        cls, backend: Backend, call: Call, tool: RegisteredTool, request: BackendRequest
+    ) -> Sender:
         policy = tool.policy
-        traits = policy.traits
-        params: Object = {"name": tool.own_name, "arguments": call.args}
-        if "execution" in tool.definition and protocol.needs_task(tool.definition):
-            params["task"] = {}
-        if traits.writes:
-            params["_meta"] = {protocol.KEY: call.upstream_key or new_key()}
-        if call.meta or policy.sees_caller or tracing.active:
-            params["_meta"] = _with_context(params.get("_meta", {}), call, tool)
-        request = BackendRequest(
-            "tools/call",
-            params,
-            tool.name,
-            call.caller,
-            call.session,
-            call.timeout or policy.timeout,
-            deadline,
-            traits.writes,
-            call.progress,
-            call.input,
-            call.log,
-        )
         record = None
-        if call.recorder and traits.writes:
+        if call.recorder and request.writes:
             record = partial(call.recorder.record, call, tool)
-        return cls(backend, request, call.retry or policy.retry, traits.repeatable, record, tool.usage)
+        return cls(backend, request, call.retry or policy.retry, policy.traits.repeatable, record, tool.usage)
 
     async def run(self) -> Sent:
         """Never raises: a cancellation becomes the result too. `NotSent` means that no attempt was sent."""
         delivered: Sent | None = None
         while True:
             self.attempts += 1
-            started = perf_counter()
+            started = self.begun[1] if self.begun else perf_counter()
             sent = await self._attempt()
             self.seconds = perf_counter() - started
             if self.usage and type(sent) is not NotSent:
@@ -125,7 +121,11 @@ class Sender(Struct, eq=False):
     async def _attempt(self) -> Sent:
         request = self.request
         try:
-            channel = self.backend.take_free(request) or await self.backend.acquire(request)
+            if self.begun:
+                channel, _ = self.begun
+                self.begun = None
+            else:
+                channel = self.backend.take_free(request) or await self.backend.acquire(request)
         except (Exception, asyncio.CancelledError) as error:
             transient = isinstance(error, Unavailable) and not isinstance(error, Down)
             return NotSent(_as_error(error), transient)
@@ -259,6 +259,31 @@ async def ask(
         raise sent.error
     assert isinstance(sent, Answered)
     return sent.result
+
+
+def request_of(call: Call, tool: RegisteredTool, deadline: float) -> BackendRequest:
+    policy = tool.policy
+    writes = policy.traits.writes
+    params: Object = {"name": tool.own_name, "arguments": call.args}
+    if "execution" in tool.definition and protocol.needs_task(tool.definition):
+        params["task"] = {}
+    if writes:
+        params["_meta"] = {protocol.KEY: call.upstream_key or new_key()}
+    if call.meta or policy.sees_caller or tracing.active:
+        params["_meta"] = _with_context(params.get("_meta", {}), call, tool)
+    return BackendRequest(
+        "tools/call",
+        params,
+        tool.name,
+        call.caller,
+        call.session,
+        call.timeout or policy.timeout,
+        deadline,
+        writes,
+        call.progress,
+        call.input,
+        call.log,
+    )
 
 
 def _with_context(meta: Object, call: Call, tool: RegisteredTool) -> Object:

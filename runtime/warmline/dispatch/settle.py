@@ -34,12 +34,10 @@ class Settler:
         self._loop = asyncio.get_running_loop()
 
     async def read(self, tool: RegisteredTool, sender: Sender, *, compare: bool = False) -> Outcome:
-        """`compare` gathers the evidence for `warmline tools --advice`."""
         sent = await sender.run()
         if compare and isinstance(sent, Answered) and not (sent.error or sent.asked):
-            self._loop.call_soon(
-                self._compare, tool, sender.request, sent, sender.seconds
-            )  # After the reply.
+            # After the reply.
+            self._loop.call_soon(self.compare, tool, sender.request, sent, sender.seconds)
         outcome = outcome_of(sender, sent)
         if sent.error:
             counted(tool.usage, outcome)
@@ -110,9 +108,10 @@ class Settler:
             with suppress(asyncio.CancelledError):  # The call is over, so there is nothing left to stop.
                 await tried.wait()
 
-    def _compare(
+    def compare(
         self, tool: RegisteredTool, request: BackendRequest, answer: Answered, seconds: float
     ) -> None:
+        """Gather the evidence for `warmline tools --advice`."""
         args = request.params["arguments"]
         reach = tool.policy.reach
         if reach is None or values.is_large([args, answer.value]):

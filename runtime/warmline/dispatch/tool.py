@@ -32,7 +32,7 @@ from warmline.dispatch.schemas.normalizing import NormalizedSchema, normalize
 from warmline.dispatch.schemas.nullable import with_nulls
 from warmline.dispatch.usage import ToolName, Usage
 from warmline.mcp.headers import MirroredArg, mirrored_args, without_null_headers
-from warmline.mcp.protocol import CALLER, POLICY, WRAPPED
+from warmline.mcp.protocol import CALLER, POLICY, WRAPPED, needs_task
 
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 _LONGEST_NAME = 64
@@ -67,6 +67,11 @@ class RegisteredTool:
         self.name = legal_name(self.full_name)
         self.is_denied = policy.deny is not None and policy.deny.always
         """It is in no list or search, and no call of it is made."""
+        has_more_stages = (
+            policy.ask or policy.lifetime or policy.undo or policy.isolated or policy.per_workspace
+        )
+        self.is_plain = bool(policy.reach) and not (has_more_stages or needs_task(definition))
+        """It is a server's, and a call that passes its checks is just sent."""
 
     @cached_property
     def usage(self) -> Usage:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from warmline.api.direct import DirectDoor
 from warmline.api.method import ClientConnection
 from warmline.api.request_handler import RequestHandler
 from warmline.base.caller import Caller
@@ -28,6 +29,7 @@ class ClientHandler(Handler):
         via: str = "socket",
         *,
         two_way: bool = True,
+        direct: DirectDoor | None = None,
     ) -> None:
         """With a `gateway`, the client may switch to MCP. Only if it is `two_way` can it be sent requests."""
         self.peer = Peer(self)
@@ -38,9 +40,13 @@ class ClientHandler(Handler):
             self._client.ask = self.peer.call
         if gateway:
             self._client.become_mcp = partial(self._become_mcp, gateway)
+        self._direct = direct
         self._garbage = 0
 
     def on_request(self, method: str, params: Object, request_id: Id) -> Json:
+        direct = self._direct if method == "tools.call" else None
+        if direct and (sent := direct.call(self._client, params, self.peer, request_id)):
+            return sent
         self._client.request_id = request_id
         return self._requests.invoke(self._client, method, params)
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from warmline.api.direct import DirectDoor
 from warmline.api.request_handler import RequestHandler
 from warmline.base.caller import Caller
 from warmline.base.errors import Conflict, Unavailable
@@ -29,10 +30,16 @@ _CLOSE_TIMEOUT = 2.0
 
 class UnixListener:
     def __init__(
-        self, requests: RequestHandler, gateway: Gateway, path: Path, limits: Callable[[], Limits]
+        self,
+        requests: RequestHandler,
+        gateway: Gateway,
+        direct: DirectDoor,
+        path: Path,
+        limits: Callable[[], Limits],
     ) -> None:
         self._requests = requests
         self._gateway = gateway
+        self._direct = direct
         self._path = path
         self._limits = limits
         self._inode = 0
@@ -83,7 +90,7 @@ class UnixListener:
 
     def _accept(self) -> StreamWire:
         limits = self._limits()
-        handler = ClientHandler(self._requests, Caller(), self._gateway)
+        handler = ClientHandler(self._requests, Caller(), self._gateway, direct=self._direct)
         peer = handler.peer
         wire = StreamWire(peer, None, limit=limits.message, depth=limits.depth, serving=True)
         handler.on_stdio_offered = partial(borrow_stdio, wire)

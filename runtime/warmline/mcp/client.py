@@ -215,7 +215,7 @@ class McpClient(Handler):
         return self._last_token
 
     def unfollow_progress(self, token: int) -> None:
-        del self._listeners[token]
+        self._listeners.pop(token, None)
 
     def assume_changes(self) -> None:
         """Notifications may have been missed, so act as if every list that can change had."""

@@ -36,14 +36,15 @@ def with_text(result: Object) -> Object:
 
 def only_text(result: Object) -> str | None:
     """The text of a result that is nothing but one text, and no large one. Most results are."""
-    blocks = result.get("content")
-    if type(blocks) is not list or len(blocks) != 1 or not _KEYS_OF_TEXT.issuperset(result):
+    if not _KEYS_OF_TEXT.issuperset(result):
         return None
-    block = blocks[0]
-    if type(block) is not dict or len(block) != 2 or block.get("type") != "text":
+    try:
+        [block] = result["content"]
+        text = block["text"]
+    except (KeyError, TypeError, ValueError):
         return None
-    text = block.get("text")
-    return text if type(text) is str and len(text) < LARGE else None
+    is_text = type(text) is str and len(text) < LARGE and block == {"type": "text", "text": text}
+    return text if is_text else None
 
 
 def value_of(result: Object) -> Json:

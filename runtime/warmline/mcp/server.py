@@ -15,7 +15,7 @@ from warmline.base.values import Json, Object
 from warmline.mcp import protocol, roots
 from warmline.mcp.input import InputSource
 from warmline.mcp.logs import LogListener
-from warmline.rpc.peer import Handler, Id, Peer, RemoteError
+from warmline.rpc.peer import Handler, Id, Peer, RemoteError, Underway
 
 _CACHEABLE = frozenset(
     {
@@ -44,36 +44,30 @@ class McpRequest(Struct, frozen=True):
     """Sends any other notification that belongs to this request."""
     ask: Callable[[str, Object], Awaitable[Json]]
     """Sends a request that belongs to this one, and gives its result. Only the handshake era has them."""
-    id: Id | None = None
+    id: Id
     input: InputSource | None = None
 
 
 class McpServer(Handler):
-    """Serves the handshake, discovery, ping, cancellation and subscriptions. `methods` are left to `serve`.
-
-    That returns the result, or a coroutine that does, in the shape of the handshake era.
-    """
+    """Serves the handshake, discovery, ping, cancellation and subscriptions. A subclass serves `methods`."""
 
     answers_cancelled = False
     on_roots_changed: Callable[[], None] | None = None
     on_stdio_offered: Callable[[], None] | None = None
 
-    def __init__(
-        self,
-        info: Object,
-        capabilities: Object,
-        methods: Container[str],
-        serve: Callable[[str, McpRequest], Json],
-    ) -> None:
+    def __init__(self, info: Object, capabilities: Object, methods: Container[str]) -> None:
         self.peer = Peer(self)
         self._asked: set[str] = set()
         self._may_have_left = False
         self._info = info
         self._capabilities = capabilities
         self._methods = methods
-        self._serve_method = serve
         self._initialized = False
         self._subscriptions: dict[Id, Object] = {}
+
+    def serve(self, method: str, request: McpRequest) -> Json:
+        """As `on_request`, in the shape of the handshake era. What is `Underway` must `complete` itself."""
+        raise NotImplementedError
 
     def on_initialize(self, capabilities: Json) -> None:
         """A client of the handshake era has said what it offers."""
@@ -136,7 +130,8 @@ class McpServer(Handler):
         for request_id in self._subscriptions:
             self.peer.cancel(request_id)
 
-    async def _ask(self, method: str, params: Object) -> Json:
+    async def ask(self, method: str, params: Object) -> Json:
+        """Send the client a request, and give its result."""
         if self._may_have_left:
             raise Unavailable(_LEFT)
         # An answer may come in another HTTP request, or after a restart, and must fit no other question.
@@ -176,12 +171,13 @@ class McpServer(Handler):
             result["instructions"] = instructions
         return result
 
-    def _serve(self, method: str, params: Object, meta: Object, stateless: bool, id: Id | None) -> Json:
+    def _serve(self, method: str, params: Object, meta: Object, stateless: bool, id: Id) -> Json:
         if method not in self._methods:
             raise _no_method(method)
-        progress = self._reporter(meta) if meta else None
-        request = McpRequest(params, meta, stateless, progress, self.peer.notify, self._ask, id)
-        return self._serve_method(method, request)
+        progress = progress_reporter(meta, self.peer.notify) if meta else None
+        return self.serve(
+            method, McpRequest(params, meta, stateless, progress, self.peer.notify, self.ask, id)
+        )
 
     def _serve_stateless(self, method: str, params: Object, meta: Object, request_id: Id) -> Json:
         check_envelope(meta)
@@ -193,21 +189,12 @@ class McpServer(Handler):
         elif method in _HANDSHAKE_ONLY:
             raise _no_method(method)
         else:
-            result = self._serve(method, params, meta, stateless=True, id=None)
+            result = self._serve(method, params, meta, True, request_id)
         if type(result) is CoroutineType:
-            return self._complete_later(method, result)
-        return self._complete(method, result)
-
-    async def _complete_later(self, method: str, work: Awaitable[Object]) -> Object:
-        return self._complete(method, await work)
-
-    def _complete(self, method: str, result: Object) -> Object:
-        complete = type(result)(resultType="complete")  # One that is `Light` stays so.
-        complete |= result
-        if method in _CACHEABLE and "inputRequests" not in result:
-            complete |= {"ttlMs": result.get("ttlMs", 0), "cacheScope": "private"}
-        complete["_meta"] = (result.get("_meta") or {}) | {protocol.SERVER_INFO: self._info}
-        return complete
+            return complete_later(method, result, self._info)
+        if isinstance(result, Underway):
+            return result
+        return complete(method, result, self._info)
 
     async def _listen(self, params: Object, request_id: Id) -> None:
         asked = params.get("notifications")
@@ -215,7 +202,9 @@ class McpServer(Handler):
             raise RemoteError.of(protocol.INVALID_PARAMS, "'notifications' must be an object.")
         granted: Object = {flag: True for flag in protocol.LIST_CHANGES.values() if asked.get(flag)}
         if isinstance(asked.get(_URIS), list) and "resources/subscribe" in self._methods:
-            granted[_URIS] = [uri for uri in asked[_URIS] if await self._grants("resources/subscribe", uri)]
+            granted[_URIS] = [
+                uri for uri in asked[_URIS] if await self._grants("resources/subscribe", uri, request_id)
+            ]
         acknowledgement = {"notifications": granted, "_meta": {protocol.SUBSCRIPTION: request_id}}
         self.peer.notify(protocol.ACKNOWLEDGED, acknowledgement)
         self._subscriptions[request_id] = granted
@@ -225,22 +214,37 @@ class McpServer(Handler):
             del self._subscriptions[request_id]
             for uri in granted.get(_URIS, ()):
                 if not any(uri in other.get(_URIS, ()) for other in self._subscriptions.values()):
-                    await self._grants("resources/unsubscribe", uri)
+                    await self._grants("resources/unsubscribe", uri, request_id)
 
-    async def _grants(self, method: str, uri: Json) -> bool:
+    async def _grants(self, method: str, uri: Json, request_id: Id) -> bool:
         """Do for a subscription what a client of the handshake era would ask for itself."""
         with suppress(WarmlineError):
-            result = self._serve(method, {"uri": uri}, {}, stateless=True, id=None)
+            result = self._serve(method, {"uri": uri}, {}, True, request_id)
             if type(result) is CoroutineType:
                 await result
             return True
         return False
 
-    def _reporter(self, meta: Object) -> Callable[[Object], None] | None:
-        token = meta.get("progressToken")
-        if token is None:
-            return None
-        return lambda update: self.peer.notify("notifications/progress", update | {"progressToken": token})
+
+def progress_reporter(meta: Object, notify: Callable[[str, Object], None]) -> Callable[[Object], None] | None:
+    token = meta.get("progressToken")
+    if token is None:
+        return None
+    return lambda update: notify("notifications/progress", update | {"progressToken": token})
+
+
+def complete(method: str, result: Object, info: Object) -> Object:
+    """With what a result of the stateless era must say. `info` names the server."""
+    completed = type(result)(resultType="complete")  # One that is `Light` stays so.
+    completed |= result
+    if method in _CACHEABLE and "inputRequests" not in result:
+        completed |= {"ttlMs": result.get("ttlMs", 0), "cacheScope": "private"}
+    completed["_meta"] = (result.get("_meta") or {}) | {protocol.SERVER_INFO: info}
+    return completed
+
+
+async def complete_later(method: str, work: Awaitable[Object], info: Object) -> Object:
+    return complete(method, await work, info)
 
 
 def _no_method(method: str) -> RemoteError:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Awaitable
 from dataclasses import replace
 from types import CoroutineType
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 from warmline.base.errors import (
     Cancelled,
@@ -74,6 +74,16 @@ class Channel(Protocol):
         """A request that took time has been answered, so there is room for another."""
 
 
+class Underway:
+    """A request that is being served without a task, until `Peer.finish` or `Peer.serve_in_task`."""
+
+    __slots__ = ()
+
+    def hand_over(self) -> None:
+        """Call `Peer.serve_in_task` now."""
+        raise NotImplementedError
+
+
 class Handler:
     """What a peer does with what it receives. The defaults serve nothing."""
 
@@ -81,7 +91,7 @@ class Handler:
     """MCP sends no reply to a cancelled request; Warmline's own protocol does."""
 
     def on_request(self, method: str, params: Object, request_id: Id) -> Json:
-        """Return the result, or a coroutine that does: only the latter costs a task."""
+        """Return the result, a coroutine that does, or an `Underway`. Only the coroutine costs a task."""
         raise UnknownMethod(f"Method not found: {method}")
 
     def on_notification(self, method: str, params: Object) -> None:
@@ -106,7 +116,7 @@ class Peer:
 
     def __init__(self, handler: Handler) -> None:
         self.handler = handler
-        self.serving: dict[Id, asyncio.Task[None]] = {}
+        self.serving: dict[Id, asyncio.Task[None] | Underway] = {}
         self._loop = asyncio.get_running_loop()
         self.closed: asyncio.Future[WarmlineError] = self._loop.create_future()
         """Resolves with the reason when the channel ends. Wait with `asyncio.wait`: never cancel it."""
@@ -177,14 +187,30 @@ class Peer:
 
     def cancel(self, request_id: object) -> None:
         """Cancel a request of the other end's, if it is still being served."""
-        task = None
-        if isinstance(request_id, (int, float, str)):
-            task = self.serving.get(as_numbered(request_id))
-        if isinstance(request_id, str):
-            task = self.serving.get(request_id, task)
-        if task:
+        if not isinstance(request_id, (int, float, str)):
+            return
+        if task := self.task_of(request_id) or self.task_of(as_numbered(request_id)):
             # A task cancelled before its first step would never run, and so never answer.
             self._loop.call_soon(task.cancel)
+
+    def task_of(self, request_id: Json) -> asyncio.Task[None] | None:
+        """The task that serves a request of the other end's. One that is `Underway` gets a task."""
+        work = self.serving.get(request_id)
+        if isinstance(work, Underway):
+            work.hand_over()
+            return self.task_of(request_id)
+        return work
+
+    def serve_in_task(self, request_id: Id, work: Awaitable[Json]) -> None:
+        self.serving[request_id] = self._loop.create_task(self._serve(request_id, work))
+
+    def finish(self, request_id: Id, result: Json) -> None:
+        """Answer a request that is `Underway`."""
+        del self.serving[request_id]
+        if channel := self._channel:
+            channel.send({"jsonrpc": "2.0", "id": request_id, "result": result})
+            if self._channel:
+                channel.served()
 
     def receive(self, message: Json) -> None:
         if type(message) is not dict:
@@ -276,16 +302,19 @@ class Peer:
             if request_id is not None:
                 self._answer(request_id, "error", refusal)
             return
-        if type(result) is CoroutineType:
-            self.serving[request_id] = self._loop.create_task(self._serve(request_id, result))
+        if isinstance(result, Underway):
+            self.serving[request_id] = result
+        elif type(result) is CoroutineType:
+            self.serve_in_task(request_id, result)
         else:
             self._answer(request_id, "result", result)
 
-    async def _serve(self, request_id: Id, work: Coroutine[Any, Any, Json]) -> None:
+    async def _serve(self, request_id: Id, work: Awaitable[Json]) -> None:
         try:
             self._answer(request_id, "result", await work)
         except Exception as error:
-            if self.handler.answers_cancelled or not self.serving[request_id].cancelling():
+            task = self.task_of(request_id)
+            if self.handler.answers_cancelled or not (task and task.cancelling()):
                 self._answer(request_id, "error", _as_wire(error))
         except asyncio.CancelledError:
             if self.handler.answers_cancelled:

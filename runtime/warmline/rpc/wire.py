@@ -23,7 +23,7 @@ _SILENCE = 0.25
 """Seconds without a byte after which an oversized frame is refused unfinished: it may be no frame at all."""
 SLACK = 192 * 1024 * 1024
 """WebSocket cannot skip a message. One this far past the limit is still read, so that only its call fails."""
-_BATCH = 4096
+_BATCH = 8192
 """Bytes that go without waiting for the turn's end, so that the other process works while this one does."""
 
 

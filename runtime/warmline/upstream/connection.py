@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from itertools import count
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from warmline.base.errors import Cancelled, Timeout, TooLarge, Unavailable, WarmlineError
@@ -25,6 +26,17 @@ from warmline.upstream.sending import Answered, BackendRequest, LateReply, Needs
 _SUBSCRIBE = "resources/subscribe"
 
 _serials = count()
+
+
+class Attempt(Struct, frozen=True):
+    """A request that has been sent."""
+
+    connection: Connection
+    request: BackendRequest
+    id: int
+    reply: asyncio.Future[Json]
+    token: int
+    """Its `progressToken`, or zero."""
 
 
 class Connection:
@@ -114,45 +126,67 @@ class Connection:
     def release(self) -> None:
         self._on_release(self)
 
-    async def send(self, request: BackendRequest, is_part: bool = False) -> Sent:
-        """Send the request, and wait until its deadline. A cancellation becomes the result."""
+    def start(self, request: BackendRequest) -> Attempt:
+        """Send a request that is one message, for `send` or `end_if_plain`. If this raises, none was."""
         client = self.client
-        if "task" in request.params and not is_part:
-            return await self._send_as_task(request)
-        if request.method in protocol.LISTS or (request.method == _SUBSCRIBE and client.stateless):
-            return await self._send_through_client(request)
         params = request.params
         if request.log and (request.log.level or client.stateless):
             params = client.with_logs(params, request.log.level)
         token = 0
         if request.progress:
             token = client.follow_progress(request.progress)
-        if token:
             params = params | {"_meta": params.get("_meta", {}) | {"progressToken": token}}
         try:
+            request_id, reply = client.request(request.method, params, request.input)
+        except BaseException:
+            client.unfollow_progress(token)
+            raise
+        self._deadlines.add(reply, request.deadline)
+        self._inputs.begin(request_id, request, reply)
+        return Attempt(self, request, request_id, reply, token)
+
+    def end_if_plain(self, attempt: Attempt) -> Answered | None:
+        """For one whose reply has come. None leaves it to `send`."""
+        reply = attempt.reply
+        if reply.cancelled() or reply.exception():
+            return None
+        result = reply.result()
+        if not (replies.is_plain_success(result) and self._inputs.end_if_unasked(attempt.id)):
+            return None
+        self._deadlines.remove(reply)
+        if attempt.token:
+            self.client.unfollow_progress(attempt.token)
+        return Answered(result)
+
+    async def send(
+        self, request: BackendRequest, attempt: Attempt | None = None, is_part: bool = False
+    ) -> Sent:
+        """Send the request, unless `attempt` has, and wait until its deadline. A cancellation is a result."""
+        if attempt is None:
+            if "task" in request.params and not is_part:
+                return await self._send_as_task(request)
+            if request.method in protocol.LISTS or (request.method == _SUBSCRIBE and self.client.stateless):
+                return await self._send_through_client(request)
             try:
-                request_id, reply = client.request(request.method, params, request.input)
+                attempt = self.start(request)
             except WarmlineError as error:
                 return NotSent(await self._explained(error), transient=isinstance(error, Unavailable))
-            self._deadlines.add(reply, request.deadline)
-            self._inputs.begin(request_id, request, reply)
-            sent = None
-            try:
-                sent = self._read_result(request, await reply)
-            except Timeout as error:
-                sent = self._give_up(request, request_id, error)
-            except asyncio.CancelledError:
-                sent = self._read_cancelled(request, request_id, reply)
-            except WarmlineError as error:
-                if isinstance(error, Lost):
-                    self._inputs.abandon(request_id, cancelled=True)
-                sent = self._read_error(request, error) or await self._read_loss(request, error)
-            finally:
-                self._deadlines.remove(reply)
-                lacked_input = self._inputs.end(request_id, request, sent)
+        sent = None
+        try:
+            sent = self._read_result(request, await attempt.reply)
+        except Timeout as error:
+            sent = self._give_up(request, attempt.id, error)
+        except asyncio.CancelledError:
+            sent = self._read_cancelled(request, attempt.id, attempt.reply)
+        except WarmlineError as error:
+            if isinstance(error, Lost):
+                self._inputs.abandon(attempt.id, cancelled=True)
+            sent = self._read_error(request, error) or await self._read_loss(request, error)
         finally:
-            if token:
-                client.unfollow_progress(token)
+            self._deadlines.remove(attempt.reply)
+            lacked_input = self._inputs.end(attempt.id, request, sent)
+            if attempt.token:
+                self.client.unfollow_progress(attempt.token)
         return lacked_input or sent
 
     async def _send_as_task(self, request: BackendRequest) -> Sent:

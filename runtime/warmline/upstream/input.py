@@ -107,6 +107,12 @@ class InputRouter:
         self._calls.pop(call_id, None)
         self._abandoned.pop(call_id, None)
 
+    def end_if_unasked(self, call_id: Id) -> bool:
+        if call_id in self._asking:
+            return False
+        del self._calls[call_id]
+        return True
+
     def end(self, call_id: Id, request: BackendRequest, sent: Sent | None) -> Sent | None:
         """What the call comes to, if its requests for input change that."""
         self._calls.pop(call_id, None)

@@ -11,6 +11,7 @@ from warmline.rpc.peer import RemoteError, UnreadableReply
 from warmline.upstream.sending import Answered, BackendRequest, NeedsInput, Sent, Unknown
 
 _QUOTED = 4000
+_CAVEATS = frozenset({protocol.WARNING, protocol.UNFINISHED})
 _GAVE_UP = re.compile(
     r"(?:^|MCP error -3200[01]: |McpError: )"
     r"(?:Request timed out|Maximum total timeout exceeded|Connection closed$)"
@@ -21,6 +22,13 @@ _GAVE_UP = re.compile(
 
 class ErrorStatus(RemoteError):
     """A JSON-RPC error under an HTTP error status. Some servers send one after they have acted."""
+
+
+def is_plain_success(result: Json) -> bool:
+    """Whether there is no more to be said of it than `Answered(result)`."""
+    if type(result) is not dict or result.get("isError") or result.get("resultType") == "input_required":
+        return False
+    return "_meta" not in result or _CAVEATS.isdisjoint(results.meta_of(result))
 
 
 def from_result(request: BackendRequest, result: Json) -> Sent:

@@ -129,41 +129,66 @@ class CallLog:
         if self.keeps_reads or (writes and self.keeps_writes):
             self._add(call, self._entry(call, tool, began or time_ns()), outcome)
 
-    async def follow_read(self, call: Call, tool: RegisteredTool, pending: Awaitable[Outcome]) -> Outcome:
+    def begin(self, call: Call, tool: RegisteredTool) -> int:
+        """A call is under way, until `succeeded` or `follow`. When it began, or zero if it is not logged."""
+        if tool.policy.traits.writes:
+            if not self.keeps_writes:
+                return 0
+            if self._timer is None:
+                self._flush_later()
+            if call.step is None:  # A step is in its run's journal.
+                self._prompt_credit -= 1
+        elif not self.keeps_reads:
+            return 0
         began = time_ns()
         self._running[began] = call, tool
+        return began
+
+    def holds_next_write(self) -> bool:
+        """Whether its answer must wait for the log, and so go through `follow_write`."""
+        if not self.keeps_writes:
+            return False
+        if self._timer is None:
+            self._flush_later()
+        return self._prompt_credit >= 1
+
+    def succeeded(self, call: Call, tool: RegisteredTool, began: int) -> None:
+        """Plain successes are most calls, and cost less when many are turned into entries together."""
+        if self._running.pop(began, None) is None:
+            return
+        self._successes.append((call, tool, began, time_ns()))
+        if self._timer is None:
+            self._flush_later()
+        elif len(self._successes) >= _MAX_SUCCESSES:
+            self._collect_successes()
+
+    async def follow(
+        self, call: Call, tool: RegisteredTool, pending: Awaitable[Outcome], began: int = 0
+    ) -> Outcome:
+        """For a call whose answer does not wait for the log. It begins now, unless it has `began`."""
+        began = began or self.begin(call, tool)
         try:
             outcome = await pending
-        finally:
-            wanted = self._running.pop(began, None)
-        if wanted is not None:
             self._note_end(call, tool, began, outcome)
+        finally:
+            self._running.pop(began, None)
         return outcome
 
     async def follow_write(self, call: Call, tool: RegisteredTool, pending: Awaitable[Outcome]) -> Outcome:
-        began = time_ns()
-        self._running[began] = call, tool
-        if self._timer is None:
-            self._flush_later()
-        prompt = False
-        if call.step is None:  # A step is in its run's journal.
-            self._prompt_credit -= 1
-            prompt = self._prompt_credit >= 0
+        began = self.begin(call, tool)
+        prompt = bool(began) and call.step is None and self._prompt_credit >= 0
         if prompt:
             self._flush_soon()
-        entry = None
         try:
             outcome = await pending
+            entry = None
             if tool.policy.undo and call.step is None and outcome.failure is None:
                 entry = await self._undoable_entry(call, tool, began, outcome.answer())
+            if began not in self._running:
+                return outcome
+            self._note_end(call, tool, began, outcome, entry)
         finally:
-            wanted = self._running.pop(began, None)
-        if wanted is None:
-            return outcome
-        if entry:
-            self._add(call, entry, outcome)
-        else:
-            self._note_end(call, tool, began, outcome)
+            self._running.pop(began, None)
         if prompt and not self._failing:
             with suppress(asyncio.CancelledError):  # The call is over, so there is nothing left to stop.
                 self._flush_soon()
@@ -173,16 +198,14 @@ class CallLog:
     def is_running(self, call: str, entry: CallEntry) -> bool:
         return entry.at in self._running and call == call_id(entry.at, self._daemon)
 
-    def _note_end(self, call: Call, tool: RegisteredTool, began: int, outcome: Outcome) -> None:
-        """Plain successes are most calls, and cost less when many are turned into entries together."""
-        if outcome.sent.error or outcome.cached or outcome.question or tool.full_name in STARTS_RUN:
-            self._add(call, self._entry(call, tool, began), outcome)
-            return
-        self._successes.append((call, tool, began, time_ns()))
-        if self._timer is None:
-            self._flush_later()
-        elif len(self._successes) >= _MAX_SUCCESSES:
-            self._collect_successes()
+    def _note_end(
+        self, call: Call, tool: RegisteredTool, began: int, outcome: Outcome, entry: CallEntry | None = None
+    ) -> None:
+        is_plain = not (entry or outcome.sent.error or outcome.cached or outcome.question)
+        if is_plain and tool.full_name not in STARTS_RUN:
+            self.succeeded(call, tool, began)
+        elif began in self._running:
+            self._add(call, entry or self._entry(call, tool, began), outcome)
 
     def _entry(self, call: Call, tool: RegisteredTool | None, began: int) -> CallEntry:
         args = encode(call.args)

@@ -1,4 +1,4 @@
-"""The gateway over Streamable HTTP, in both eras. Each request gets an MCP server of its own."""
+"""The gateway over Streamable HTTP, in both eras. Each request that needs one gets its own MCP server."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from warmline.base.errors import InvalidRequest, NotFound, Overloaded, TooLarge,
 from warmline.base.values import Json, Object
 from warmline.config.settings import Limits
 from warmline.dispatch.tool import RegisteredTool
+from warmline.listeners.gateway.direct_post import DirectPost
 from warmline.listeners.gateway.resources import GatewayClient
 from warmline.listeners.gateway.response import OpenResponses, ResponseChannel, takes_events
 from warmline.listeners.gateway.server import Gateway
@@ -31,8 +32,6 @@ def is_mcp_path(path: str) -> bool:
 
 
 class McpEndpoint:
-    """A plain call is served with no task but the one that makes it."""
-
     def __init__(self, gateway: Gateway, limits: Callable[[], Limits]) -> None:
         self._gateway = gateway
         self._limits = limits
@@ -75,11 +74,12 @@ class McpEndpoint:
     def _post(self, exchange: Exchange, message: Json, caller: Caller, only_server: str | None) -> Waiting:
         try:
             _check_shape(message)
+            meta = _meta(message)
             # A revision that we do not know is refused as stateless, in a form that says which we do.
-            if exchange.headers.get(_VERSION) not in _HANDSHAKE_HEADERS or protocol.VERSION in _meta(message):
+            if exchange.headers.get(_VERSION) not in _HANDSHAKE_HEADERS or protocol.VERSION in meta:
                 client = GatewayClient(caller, exchange.headers.get(_OUR_SESSION), only_server)
                 return self._post_stateless(exchange, message, client)
-            self._post_in_session(exchange, message, caller, only_server)
+            self._post_in_session(exchange, message, meta, caller, only_server)
         except WarmlineError as error:
             _refuse(exchange, error, message)
         return None
@@ -109,6 +109,11 @@ class McpEndpoint:
     ) -> None:
         mirrored = tool.mirrored_args if tool else ()
         headers.check(exchange.header_lines, message["method"], message["params"], mirrored)
+        meta = _meta(message)
+        if tool and meta[protocol.VERSION] == protocol.STATELESS_VERSION:
+            post = DirectPost(self._gateway, self._responses, exchange, client, None, True, message["id"])
+            if post.start(message["params"], meta):
+                return
         if message["method"] == "subscriptions/listen":
             server = self._follow(exchange, client)
         else:
@@ -116,7 +121,7 @@ class McpEndpoint:
         ResponseChannel(exchange, server.peer, self._responses, stateless=True).serve(message)
 
     def _post_in_session(
-        self, exchange: Exchange, message: Object, caller: Caller, only_server: str | None
+        self, exchange: Exchange, message: Object, meta: Object, caller: Caller, only_server: str | None
     ) -> None:
         """A request that names no session is served too. It only cannot be cancelled."""
         name = exchange.headers.get(_OUR_SESSION)
@@ -136,6 +141,10 @@ class McpEndpoint:
             exchange.respond(202, {})
             return
         client = session.client if session else GatewayClient(caller, name, only_server)
+        if message["method"] == "tools/call":
+            post = DirectPost(self._gateway, self._responses, exchange, client, session, False, message["id"])
+            if post.start(message.get("params") or {}, meta):
+                return
         peer = self._gateway.open(client).peer
         ResponseChannel(exchange, peer, self._responses, session=session, headers=response_headers).serve(
             message

@@ -144,15 +144,10 @@ class ClientInputs:
         self._tasks: set[asyncio.Task[Json]] = set()
 
     def serve(self, method: str, serve: Serve, client: GatewayClient, request: McpRequest) -> Json:
-        """As `serve(client, request)`, with the request's `input` set if the client can be asked.
-
-        One of the handshake era must have offered some input.
-        """
-        if not request.stateless:
-            return serve(client, replace(request, input=_LiveInput(client.accepts, request)))
+        """As `serve(client, request)`, with the request's `input` set if the client can be asked."""
+        if not may_be_parked(request):
+            return serve(client, with_live_input(client, request))
         accepts = input.features_of(request.meta.get(protocol.CLIENT_CAPABILITIES))
-        if not (accepts or "inputResponses" in request.params or "requestState" in request.params):
-            return serve(client, request)
         if not isinstance(request.params.get("inputResponses", {}), dict):
             raise RemoteError.of(protocol.INVALID_PARAMS, "'inputResponses' must be an object.")
         params = {name: value for name, value in request.params.items() if name not in _NOT_THE_CALL}
@@ -228,6 +223,21 @@ class ClientInputs:
         if not self._counts[namespace]:
             del self._counts[namespace]
         return call
+
+
+def may_be_parked(request: McpRequest) -> bool:
+    """Whether it is of a stateless client that can be asked for input, or has been."""
+    if not request.stateless:
+        return False
+    if "inputResponses" in request.params or "requestState" in request.params:
+        return True
+    return bool(input.features_of(request.meta.get(protocol.CLIENT_CAPABILITIES)))
+
+
+def with_live_input(client: GatewayClient, request: McpRequest) -> McpRequest:
+    if request.stateless or not client.accepts:
+        return request
+    return replace(request, input=_LiveInput(client.accepts, request))
 
 
 def _is_approval(request: Object) -> bool:

@@ -43,6 +43,12 @@ class GatewayClient:
     roots: ClientRoots | None = None
     """Set if its roots say which workspace it is in."""
 
+    def full_name(self, name: str) -> str:
+        """Of a tool as this client knows it."""
+        if self.only_server is None:
+            return name
+        return f"{self.only_server}__{name}"
+
     def log_listener(self, request: McpRequest) -> LogListener | None:
         """A stateless request gets log messages only if it asks."""
         if not request.stateless:

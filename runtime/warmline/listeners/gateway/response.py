@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Mapping
+from typing import Protocol
 
 from warmline.base.errors import Unavailable, WarmlineError
 from warmline.base.values import Object, is_heavy
@@ -11,7 +12,7 @@ from warmline.listeners.gateway.sessions import McpSession
 from warmline.listeners.http_exchange import JSON_TYPE, Exchange, error_body
 from warmline.mcp import protocol
 from warmline.rpc.codec import JSON, encode_in_pieces
-from warmline.rpc.peer import Id, Peer
+from warmline.rpc.peer import Id, Peer, Underway
 
 KEEP_ALIVE = 15.0
 """Seconds of silence within which a comment is sent, so that no proxy takes the response for dead."""
@@ -34,6 +35,10 @@ _STATELESS_STATUS = {
 _ENDED = Unavailable("The HTTP response has ended.")
 
 
+class OpenResponse(Protocol):
+    def tick(self) -> None: ...
+
+
 class OpenResponses:
     """Keeps responses alive, with one timer for all.
 
@@ -41,15 +46,15 @@ class OpenResponses:
     """
 
     def __init__(self) -> None:
-        self._channels: set[ResponseChannel] = set()
+        self._channels: set[OpenResponse] = set()
         self._ticking = False
 
-    def add(self, channel: ResponseChannel) -> None:
+    def add(self, channel: OpenResponse) -> None:
         self._channels.add(channel)
         if not self._ticking:
             self._schedule()
 
-    def discard(self, channel: ResponseChannel) -> None:
+    def discard(self, channel: OpenResponse) -> None:
         self._channels.discard(channel)
 
     def _schedule(self) -> None:
@@ -106,14 +111,22 @@ class ResponseChannel:
         self._ended = False
         self._silent_ticks = 0
         peer.attach(self)
-        exchange.on_disconnect = self._abandon
+        exchange.on_disconnect = self.abandon
         open_responses.add(self)
 
     def serve(self, request: Object) -> None:
-        self._request_id = request["id"]
-        if self._session:
-            self._session.requests[request["id"]] = self._peer
+        self._take(request["id"])
         self._peer.receive(request)
+
+    def adopt(self, request_id: Id, sent: Underway) -> None:
+        """As `serve`, for a request that was begun without a peer."""
+        self._take(request_id)
+        self._peer.serving[request_id] = sent
+
+    def _take(self, request_id: Id) -> None:
+        self._request_id = request_id
+        if self._session:
+            self._session.requests[request_id] = self._peer
 
     def stream(self) -> None:
         """Events from now until `close`, as the session's stream. An earlier one ends."""
@@ -134,7 +147,7 @@ class ResponseChannel:
     def close(self) -> None:
         self._begin()
         self._exchange.end(b"")
-        self._abandon()
+        self.abandon()
 
     def served(self) -> None:
         """A cancelled request gets no reply, and its response must end all the same."""
@@ -181,14 +194,14 @@ class ResponseChannel:
         self._silent_ticks = 0
         self._exchange.write(data)
 
-    def _abandon(self) -> None:
+    def abandon(self) -> None:
         """The response has ended with no reply."""
         self._ended = True
         self._peer.lose(_ENDED)
         if self._stateless:
             self._peer.cancel(self._request_id)
-        if self._request_id in self._peer.serving:
-            self._peer.serving[self._request_id].add_done_callback(lambda _: self._release())
+        if task := self._peer.task_of(self._request_id):
+            task.add_done_callback(lambda _: self._release())
         else:
             self._release()
 

@@ -8,36 +8,29 @@ from types import CoroutineType
 from typing import TypeAlias
 
 from warmline.api.request_handler import RequestHandler
-from warmline.base import access, tracing, values
+from warmline.base import access
 from warmline.base.access import Scope
 from warmline.base.caller import CALL_BY_NAME, SEARCH_TOOLS, Caller
-from warmline.base.errors import Cancelled, NotFound, UnknownTool, WarmlineError
+from warmline.base.errors import NotFound, WarmlineError
 from warmline.base.values import Json, Object
-from warmline.base.version import __version__
-from warmline.base.workers import TooSlow
 from warmline.config.settings import Settings
-from warmline.dispatch.call import Call, Outcome
+from warmline.dispatch.direct import DirectCalls
 from warmline.dispatch.dispatcher import Dispatcher
 from warmline.dispatch.questions import Questions
-from warmline.dispatch.registry import Registry
 from warmline.dispatch.tool import RegisteredTool
-from warmline.listeners.gateway.input import MAY_ASK, ClientInputs, check_capabilities
+from warmline.listeners.gateway.calls import INFO, ToolCalls
+from warmline.listeners.gateway.input import MAY_ASK, ClientInputs
 from warmline.listeners.gateway.instructions import instructions_of
 from warmline.listeners.gateway.notifications import Notifications
-from warmline.listeners.gateway.questions import ask_through, can_be_asked
-from warmline.listeners.gateway.resources import GatewayClient, PromptsAndResources, text_param
+from warmline.listeners.gateway.resources import GatewayClient, PromptsAndResources
 from warmline.listeners.gateway.roots import ClientRoots
-from warmline.listeners.gateway.tools import definition_of, fits_in_worker, result_of
-from warmline.mcp import protocol
+from warmline.listeners.gateway.tools import definition_of
 from warmline.mcp.input import features_of
-from warmline.mcp.meta import passed_on
 from warmline.mcp.server import McpRequest, McpServer
-from warmline.rpc.peer import RemoteError
 from warmline.upstream.sending import Backend
 
 Serve: TypeAlias = Callable[[GatewayClient, McpRequest], Json]
 
-_INFO = {"name": "warmline", "version": __version__}
 _CAPABILITIES: Object = {
     "tools": {"listChanged": True},
     "prompts": {"listChanged": True},
@@ -52,23 +45,22 @@ class Gateway:
         self,
         requests: RequestHandler,
         dispatcher: Dispatcher,
-        registry: Registry,
+        direct: DirectCalls,
         own_backend: Backend,
         settings: Callable[[], Settings],
         questions: Questions,
     ) -> None:
         self.inputs = ClientInputs()
-        self._questions = questions
         self._requests = requests
-        self._dispatcher = dispatcher
+        self.calls = ToolCalls(requests, dispatcher, direct, questions)
         self._owners = dispatcher.owners
-        self._registry = registry
+        self._registry = registry = dispatcher.registry
         self._settings = settings
         resources = PromptsAndResources(registry, own_backend)
         self._notifications = Notifications(registry, resources)
         self.methods: dict[str, tuple[Serve, Scope]] = {
             "tools/list": (self._list_tools, Scope.GRANT),
-            "tools/call": (self._call_tool, Scope.CALLS),
+            "tools/call": (self.calls.serve, Scope.CALLS),
             "prompts/list": (resources.list_prompts, Scope.CALLS),
             "prompts/get": (resources.get_prompt, Scope.CALLS),
             "resources/list": (resources.list_resources, Scope.CALLS),
@@ -79,7 +71,6 @@ class Gateway:
             "resources/unsubscribe": (self._notifications.unsubscribe, Scope.GRANT),
             "logging/setLevel": (self._notifications.set_level, Scope.GRANT),
         }
-        self.serve = partial(requests.admit, self._serve)
 
     def open(self, client: GatewayClient) -> McpServer:
         """A server for one client, or for one of its requests. Attach a channel to its `peer`."""
@@ -101,16 +92,19 @@ class Gateway:
     def known_tool(self, client: GatewayClient, name: Json) -> RegisteredTool | None:
         """None unless it is known without waiting."""
         try:
-            return self._registry.known(_full_name(client, str(name)), client.caller)
+            return self._registry.known(client.full_name(str(name)), client.caller)
         except WarmlineError:
             return None
 
     async def find_tool(self, client: GatewayClient, name: Json) -> RegisteredTool | None:
         """None for a tool that cannot be called. The call itself says why."""
         try:
-            return await self._registry.find(_full_name(client, str(name)), client.caller, patient=False)
+            return await self._registry.find(client.full_name(str(name)), client.caller, patient=False)
         except WarmlineError:
             return None
+
+    def serve(self, client: GatewayClient, name: str, request: McpRequest) -> Json:
+        return self._requests.admit(self._serve, client, name, request)
 
     def _serve(self, client: GatewayClient, name: str, request: McpRequest) -> Json:
         serve, scope = self.methods[name]
@@ -138,7 +132,7 @@ class Gateway:
     def _serve_checked(self, name: str, serve: Serve, client: GatewayClient, request: McpRequest) -> Json:
         if client.roots and (request.stateless or client.roots.must_ask(client.accepts, request)):
             serve = partial(self._serve_in_workspace, name, serve, client.roots)
-        if name in MAY_ASK and (request.stateless or client.accepts):
+        if name in MAY_ASK:
             return self.inputs.serve(name, serve, client, request)
         return serve(client, request)
 
@@ -150,7 +144,7 @@ class Gateway:
         return serve(client, request)
 
     def _goes_by_workspace(self, name: str, client: GatewayClient, request: McpRequest) -> bool:
-        tool = _full_name(client, str(request.params.get("name")))
+        tool = client.full_name(str(request.params.get("name")))
         if name == "tools/call" and tool != SEARCH_TOOLS:
             return self._registry.goes_by_workspace(tool)
         return self._registry.has_workspaces()
@@ -208,61 +202,10 @@ class Gateway:
             ]
         }
 
-    def _call_tool(self, client: GatewayClient, request: McpRequest) -> Json:
-        meta = request.meta
-        if tracing.active:
-            tracing.adopt(meta.get("traceparent"), meta.get("tracestate"))
-        name = text_param(request.params, "name")
-        args = request.params.get("arguments") or {}
-        if not isinstance(args, dict):
-            raise RemoteError.of(protocol.INVALID_PARAMS, "'arguments' must be an object.")
-        tool = _full_name(client, name)
-        call = Call(
-            client.caller,
-            tool,
-            args,
-            client.session,
-            progress=request.progress,
-            upstream_key=_upstream_key(client.caller, meta) if protocol.KEY in meta else None,
-            via="gateway",
-            input=request.input,
-            meta=passed_on(meta) if meta else None,
-            log=client.log_listener(request),
-        )
-        outcome = self._dispatcher.begin(call)
-        if isinstance(outcome, Outcome):
-            return self._result(tool, outcome, request)
-        return self._finish_call(client, call, outcome, request)
-
-    async def _finish_call(
-        self, client: GatewayClient, call: Call, outcome: Awaitable[Outcome], request: McpRequest
-    ) -> Object:
-        tool = call.tool
-        ended = await outcome
-        if ended.sent.error:
-            if ended.waits_for and can_be_asked(call):
-                ended = await ask_through(self._dispatcher, self._questions, call, ended, request.stateless)
-            if isinstance(ended.sent.error, Cancelled):
-                raise ended.sent.error  # MCP sends no reply to a request that was cancelled.
-        try:
-            return self._result(tool, ended, request)
-        except TooSlow:
-            known = self._registry.last_known(tool)
-            fits = await fits_in_worker(ended, known, call.caller.namespace)
-            return result_of(ended, known, request.stateless, fits)
-
-    def _result(self, tool: str, outcome: Outcome, request: McpRequest) -> Object:
-        if error := outcome.sent.error:
-            self._requests.record_failure("tools/call", error)
-            check_capabilities(error, request)
-            if isinstance(error, UnknownTool):
-                raise RemoteError.of(protocol.INVALID_PARAMS, error.message, {"kind": error.kind})
-        return result_of(outcome, self._registry.last_known(tool), request.stateless)
-
 
 class _GatewayServer(McpServer):
     def __init__(self, gateway: Gateway, client: GatewayClient) -> None:
-        super().__init__(_INFO, _CAPABILITIES, gateway.methods, partial(gateway.serve, client))
+        super().__init__(INFO, _CAPABILITIES, gateway.methods)
         self._gateway = gateway
         self._client = client
 
@@ -272,19 +215,8 @@ class _GatewayServer(McpServer):
     def find_instructions(self) -> str | Awaitable[str]:
         return self._gateway.find_instructions(self._client)
 
-
-def _full_name(client: GatewayClient, name: str) -> str:
-    if client.only_server is None:
-        return name
-    return f"{client.only_server}__{name}"
-
-
-def _upstream_key(caller: Caller, meta: Object) -> str | None:
-    """A Warmline in front of this one gives each attempt the same key, and so must we."""
-    key = meta.get(protocol.KEY)
-    if not isinstance(key, str):
-        return None
-    identity = [caller.namespace, caller.handoff, key]
-    if caller.owner is not None:
-        identity.append(caller.owner)
-    return values.digest(identity)
+    def serve(self, method: str, request: McpRequest) -> Json:
+        gateway = self._gateway
+        if method == "tools/call" and (sent := gateway.calls.send_directly(self._client, request, self.peer)):
+            return sent
+        return gateway.serve(self._client, method, request)

@@ -10,6 +10,7 @@ import secrets
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from typing import Protocol
 
 from warmline.base.caller import Caller
 from warmline.base.errors import NotFound, Overloaded
@@ -24,15 +25,23 @@ MAX_SESSIONS = 10_000
 _NONCE = 32
 
 
+class Serving(Protocol):
+    """A `Peer`, or what stands in for one."""
+
+    def cancel(self, request_id: object) -> None: ...
+
+    def receive(self, message: Json) -> None: ...
+
+
 @dataclass(slots=True, eq=False)
 class McpSession:
     id: str
     client: GatewayClient
-    requests: dict[Id, Peer] = field(default_factory=dict)
+    requests: dict[Id, Serving] = field(default_factory=dict)
     """Who serves each request in flight, because its cancellation comes in another POST."""
     stream: Peer | None = None
 
-    def forget(self, request_id: Id | None, peer: Peer) -> None:
+    def forget(self, request_id: Id | None, peer: Serving) -> None:
         """The peer has served its request, or was the stream. A later one may have taken its place."""
         if request_id is not None and self.requests.get(request_id) is peer:
             del self.requests[request_id]
