@@ -7,10 +7,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from warmline.context.extractive import prose
-from warmline.context.extractive.notes import BODY, Choice, Note
-from warmline.text import cues, words
+from warmline.context.extractive.notes import BODY, Choice, Note, joined
+from warmline.text import words
 from warmline.text.tokens import estimate
 
 _SHORT_ANSWER = 20
@@ -30,6 +31,9 @@ _MOST_FOLLOW_UPS = 6
 _READ = 400
 """Characters of a message that are compared with others."""
 
+_Requests: TypeAlias = tuple[int | None, int | None]
+"""The note itself if the user wrote it, and the user's next message."""
+
 
 class Dialogue:
     """The speech among some notes. Places are those of the notes."""
@@ -39,7 +43,8 @@ class Dialogue:
         self._next_request: dict[int, int] = {}
         self._reply_before: dict[int, int] = {}
         self._reply_after: dict[int, int] = {}
-        self._needs: dict[int, Choice] = {}
+        self._needs: dict[_Requests, Choice] = {}
+        self._turns: dict[int, Choice] = {}
         self._find_turns()
         self._subjects = {
             n: _subjects(note.text[:_READ]) for n, note in enumerate(notes) if note.kind == "user"
@@ -55,31 +60,28 @@ class Dialogue:
         A request brings the question that it answers, how it ended, and what the user said next or later
         about it, since that may take it back. A reply brings what the user said to it.
         """
-        if n not in self._needs:
-            self._needs[n] = self._with_their_turns(self._requests_for(n))
-        return self._needs[n]
+        own = n if self._notes[n].kind == "user" else None
+        requests = (own, self._next_request.get(n))
+        if requests not in self._needs:
+            self._needs[requests] = joined(map(self.turn, self._with_follow_ups(requests)))
+        return self._needs[requests]
 
     def turn(self, request: int) -> Choice:
         """A user's message with the question that it answers and how it ended."""
-        return self._with_their_turns([request])
+        if request not in self._turns:
+            self._turns[request] = self._gather_turn(request)
+        return self._turns[request]
 
-    def _requests_for(self, n: int) -> list[int]:
-        if self._notes[n].kind == "user":
-            return self._with_follow_ups([n, self._next_request.get(n)])
-        return self._with_follow_ups([self._next_request.get(n)])
-
-    def _with_their_turns(self, requests: list[int]) -> Choice:
-        needed: Choice = {}
-        for request in requests:
-            needed[request] = _gist(self._notes[request])
-            if request in self._reply_before:
-                before = self._reply_before[request]
-                if question := _question(self._notes[before], self._notes[request]):
-                    needed.setdefault(before, set()).update(question)
-            if request in self._reply_after:
-                after = self._reply_after[request]
-                if outcome := _outcome(self._notes[request], self._notes[after]):
-                    needed.setdefault(after, set()).update(outcome)
+    def _gather_turn(self, request: int) -> Choice:
+        needed = {request: _gist(self._notes[request])}
+        if request in self._reply_before:
+            before = self._reply_before[request]
+            if question := _question(self._notes[before], self._notes[request]):
+                needed[before] = question
+        if request in self._reply_after:
+            after = self._reply_after[request]
+            if outcome := _outcome(self._notes[request], self._notes[after]):
+                needed[after] = outcome
         return {n: self._notes[n].with_setting(details) for n, details in needed.items()}
 
     def is_standing(self, n: int) -> bool:
@@ -88,17 +90,17 @@ class Dialogue:
             return False
         request = self._notes[n]
         reply = self._notes[self._reply_after[n]]
-        if reply.at > request.at + 1 or _asking(request) or _asking(reply):
+        if reply.at > request.at + 1 or request.questions or reply.questions:
             return False
-        return estimate(reply.text) <= _SHORT_ANSWER
+        return reply.tokens <= _SHORT_ANSWER
 
     def is_answer(self, n: int) -> bool:
         """Whether it is a user's message that needs the question before it."""
         if n not in self._reply_before:
             return False
-        if estimate(self._notes[n].text) <= _SHORT_LEAD:
+        if self._notes[n].tokens <= _SHORT_LEAD:
             return True
-        return _is_short(self._notes[n]) and bool(_asking(self._notes[self._reply_before[n]]))
+        return _is_short(self._notes[n]) and bool(self._notes[self._reply_before[n]].questions)
 
     def _find_turns(self) -> None:
         request = None
@@ -117,7 +119,7 @@ class Dialogue:
                 request = n
                 replies = []
 
-    def _with_follow_ups(self, requests: list[int | None]) -> list[int]:
+    def _with_follow_ups(self, requests: _Requests) -> list[int]:
         """Those messages, and later ones that come back to one of them or are too short to stand alone."""
         found = [n for n in requests if n is not None]
         for n in found:  # It grows as it is read.
@@ -155,24 +157,19 @@ def _gist(request: Note) -> set[int]:
 
 
 def _is_short(request: Note) -> bool:
-    text = request.text
-    return len(text) <= _READ and estimate(text) <= _SHORT_ANSWER and not prose.codes(text)
-
-
-def _asking(note: Note) -> list[int]:
-    return [at for at, detail in enumerate(note.details) if cues.asks(detail.value)]
+    return len(request.text) <= _READ and request.tokens <= _SHORT_ANSWER and not request.has_codes
 
 
 def _question(reply: Note, answer: Note) -> set[int]:
     """The sentences of a reply that the user's next message answers, with the options if it is short."""
-    asking = _asking(reply)[-2:]
+    asking = reply.questions[-2:]
     if not _is_short(answer):
-        if _asking(answer) or prose.codes(answer.text):
+        if answer.questions or answer.has_codes:
             return set()  # It has a subject of its own.
         if answer.in_view and not asking:
             return {len(reply.details) - 1}  # "Please confirm." asks too.
         return set(asking[-1:])
-    if estimate(reply.text) <= _SHORT_REPLY:
+    if reply.tokens <= _SHORT_REPLY:
         return set(range(len(reply.details)))
     chosen = {*asking} or {len(reply.details) - 1}
     if _restates(answer.text, " ".join(reply.details[at].value for at in chosen)):
@@ -194,9 +191,9 @@ def _restates(answer: str, question: str) -> bool:
 
 def _outcome(request: Note, reply: Note) -> set[int]:
     """The start of the reply that ended a request's turn. One that only asks back has ended nothing."""
-    if reply.at == request.at + 1 and (_asking(reply) or estimate(reply.text) > _SHORT_ANSWER):
+    if reply.at == request.at + 1 and (reply.questions or reply.tokens > _SHORT_ANSWER):
         return set()
-    if estimate(reply.text) <= _SHORT_REPLY:
+    if reply.tokens <= _SHORT_REPLY:
         return set(range(len(reply.details)))
     outer = [at for at, detail in enumerate(reply.details) if detail.parent == BODY]
     # A line that only announces a list does not say how anything ended.

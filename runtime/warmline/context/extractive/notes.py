@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Literal, TypeAlias
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
+
+from warmline.context.extractive import prose
+from warmline.text import cues
+from warmline.text.tokens import estimate
 
 BODY = -1
 """The parent of what a message said or a tool returned."""
@@ -60,6 +64,24 @@ class Note(Struct, frozen=True, omit_defaults=True, dict=True):
     def text(self) -> str:
         return " ".join(detail.value for detail in self.details)
 
+    @cached_property
+    def tokens(self) -> int:
+        return estimate(self.text)
+
+    @cached_property
+    def has_codes(self) -> bool:
+        return bool(prose.codes(self.text))
+
+    @cached_property
+    def questions(self) -> list[int]:
+        """The details that ask something."""
+        return [at for at, detail in enumerate(self.details) if cues.asks(detail.value)]
+
+    @cached_property
+    def written(self) -> dict[tuple[object, frozenset[int]], str]:
+        """Its texts so far, by writer and details. A search for what fits asks for most of them again."""
+        return {}
+
     @property
     def is_speech(self) -> bool:
         return self.kind in ("system", "user", "assistant", "narration")
@@ -96,6 +118,18 @@ class Note(Struct, frozen=True, omit_defaults=True, dict=True):
                     needed.add(at)
                     parents.append(at)
         return needed
+
+
+def joined(choices: Iterable[Choice]) -> Choice:
+    """A new choice with all that those have."""
+    union: Choice = {}
+    for choice in choices:
+        for n, details in choice.items():
+            if n in union:
+                union[n] |= details
+            else:
+                union[n] = set(details)
+    return union
 
 
 def write_notes(notes: list[Note]) -> msgspec.Raw:

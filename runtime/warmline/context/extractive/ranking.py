@@ -10,7 +10,7 @@ from math import log2
 
 from warmline.context.extractive import prose
 from warmline.context.extractive.dialogue import Dialogue
-from warmline.context.extractive.notes import BODY, Choice, Detail, Note
+from warmline.context.extractive.notes import BODY, Choice, Detail, Note, joined
 from warmline.results.fitting import largest
 from warmline.text import words
 
@@ -96,7 +96,7 @@ class DetailRanking:
         steps = self._steps
         for _ in range(_RETRIES):
             count = _count_fitting(choice, steps, fits)
-            choice = _joined([choice, *steps[:count]])
+            choice = joined([choice, *steps[:count]])
             steps = steps[count + 1 :]
         return choice
 
@@ -157,7 +157,8 @@ class DetailRanking:
                 return _MENTIONED / 2 if note.is_speech and _is_sentence(text) else _REPEATED
             return 0
         codes = prose.codes(text)
-        times = len(self._fields[detail.key, detail.value] - {n})
+        showing = self._fields.get((detail.key, detail.value), ())
+        times = len(showing) - (n in showing)
         if codes and self._known.issuperset(codes):
             return _MENTIONED * (1 + times**2)
         return 0.8 * min(times, 2)
@@ -223,18 +224,10 @@ def _is_dialogue(notes: Sequence[Note], n: int, at: int) -> bool:
     return detail.parent == BODY and (detail.value.endswith(prose.FULL_STOPS) or len(note.details) <= 2)
 
 
-def _joined(steps: Sequence[Choice]) -> Choice:
-    choice: Choice = {}
-    for step in steps:
-        for n, details in step.items():
-            choice.setdefault(n, set()).update(details)
-    return choice
-
-
 def _count_fitting(start: Choice, steps: Sequence[Choice], fits: Callable[[Choice], bool]) -> int:
-    if not steps or not fits(_joined([start, steps[0]])):
+    if not steps or not fits(joined([start, steps[0]])):
         return 0
-    return largest(len(steps), lambda count: fits(_joined([start, *steps[:count]])))
+    return largest(len(steps), lambda count: fits(joined([start, *steps[:count]])))
 
 
 def _in_view(notes: Sequence[Note]) -> list[int]:

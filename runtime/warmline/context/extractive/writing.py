@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import groupby
 from typing import TypeAlias
 
@@ -11,7 +11,6 @@ from warmline.context.extractive import prose
 from warmline.context.extractive.notes import ARGS, BODY, SHARED, Detail, Note
 from warmline.results.fitting import CUT
 
-_NO_QUOTES = str.maketrans("«»", '""')
 _FILLED = 0.7
 """The share of a table's cells that must hold something."""
 _SPEAKERS = {"system": "System", "user": "User"}
@@ -33,11 +32,19 @@ def lines(chosen: Iterable[tuple[Note, Collection[int]]]) -> list[str]:
             if written:
                 written.append(f"User (in full above): {prose.clip(note.text, 32)}")
         elif note.is_speech:
-            speaker = _SPEAKERS.get(note.kind, "Assistant")
-            written.append(f"{speaker}: {sentences(note, details)}")
+            written.append(_once(_speech, note, details))
         else:
-            written.append(_call(note, details))
+            written.append(_once(_call, note, details))
     return [_with_count(line, len(list(run))) for line, run in groupby(written)]
+
+
+def _once(write: Callable[[Note, Collection[int]], str], note: Note, chosen: Collection[int]) -> str:
+    key = (write, frozenset(chosen))
+    text = note.written.get(key)
+    if text is None:
+        text = write(note, chosen)
+        note.written[key] = text
+    return text
 
 
 def _with_count(line: str, times: int) -> str:
@@ -47,6 +54,10 @@ def _with_count(line: str, times: int) -> str:
 
 
 def output(note: Note, chosen: Collection[int]) -> str:
+    return _once(_output, note, chosen)
+
+
+def _output(note: Note, chosen: Collection[int]) -> str:
     return _DetailWriter(note, chosen).write(BODY)
 
 
@@ -62,6 +73,11 @@ def sentences(note: Note, chosen: Collection[int]) -> str:
         words.append(detail.value)
         expected = detail.place + 1
     return " ".join(words)
+
+
+def _speech(note: Note, chosen: Collection[int]) -> str:
+    speaker = _SPEAKERS.get(note.kind, "Assistant")
+    return f"{speaker}: {sentences(note, chosen)}"
 
 
 def _call(note: Note, chosen: Collection[int]) -> str:
@@ -96,13 +112,13 @@ class _DetailWriter:
         """Of the last table. The next one does not repeat it."""
 
     def write(self, parent: int) -> str:
-        return self._members(parent).translate(_NO_QUOTES)
+        return self._members(parent).replace("«", '"').replace("»", '"')
 
     def _members(self, parent: int) -> str:
         """Records with like fields are written as a table: their names once, then a row for each."""
         children = self._children[parent]
         rows = self._rows(children)
-        columns = self._columns(rows)
+        columns = self._columns(rows) if rows else {}
         text = ""
         after_record = False
         for at in children:
@@ -144,11 +160,11 @@ class _DetailWriter:
 
     def _is_object(self, at: int) -> bool:
         """Whether all that is shown below it has a name of its own."""
-        keys = {self._details[child].key for child in self._children[at]}
         detail = self._details[at]
-        if detail.value or detail.members or "" in keys:
+        if detail.value or detail.members:
             return False
-        return 0 < len(keys) == len(self._children[at])
+        keys = {self._details[child].key for child in self._children[at]}
+        return "" not in keys and 0 < len(keys) == len(self._children[at])
 
     def _columns(self, records: Collection[int]) -> _Columns:
         cells = defaultdict(list)
