@@ -4,8 +4,10 @@ import json
 import uuid
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
-from warmline.text.tokens import MOST_CHARACTERS, estimate, estimate_value, fits
+from warmline.text.tokens import MOST_CHARACTERS, estimate, estimate_value, fits, remembering
 
 NOISE = hashlib.shake_128(b"warmline").digest(1200)
 
@@ -108,3 +110,16 @@ def test_fits_agrees_with_the_estimate_on_the_cheapest_texts(unit):
     assert estimate(text) * MOST_CHARACTERS >= len(text)
     assert fits(text, estimate(text))
     assert not fits(text, estimate(text) - 1)
+
+
+FRAGMENTS = ["\n", "\r\n", "\r", "\n\n\n", " ", "\t", ".", '"}', "42", "Word", "é", "kila mtu ana haki yake"]
+
+
+@given(st.lists(st.sampled_from(FRAGMENTS), max_size=30).map("".join))
+@example("Done.\n\r\n \n\nkila mtu ana\nhaki yake mwenyewe\n")
+@example("A line that is longer than a chunk, and then some. " * 1400 + "\nEnd.")
+def test_remembering_changes_no_estimate(text):
+    drafts = [text, text + "\n" + text, text[1:], text]
+    expected = [estimate(draft) for draft in drafts]
+    with remembering():
+        assert [estimate(draft) for draft in drafts] == expected

@@ -8,7 +8,10 @@ split in the same way, and charge more for each sign that a piece is not familia
 from __future__ import annotations
 
 import re
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, lru_cache
 from math import ceil
 
 from warmline.base.values import Json, as_text
@@ -28,6 +31,8 @@ _PIECES = re.compile(
     | .""",
     re.VERBOSE | re.DOTALL,
 )
+_LINES = re.compile(r".*(?:\r?\n)*")
+"""No piece spans two of these."""
 _CHUNK = 1 << 16
 # What the character before a word adds to its cost. Any other adds a whole token.
 _LEAD_COSTS = {"": 0, " ": 0, "_": 0.25, ".": 0.25, "'": 0.25, "/": 0.6, "-": 0.6, "(": 0.6}
@@ -58,15 +63,34 @@ _FAMILIAR_WORDS = frozenset(
     "и в с что это на не по для или от як що και το να της του την".split()  # noqa: RUF001
 )
 
+_remembered: ContextVar[Callable[[str], int] | None] = ContextVar("remembered", default=None)
+
 
 def estimate(text: str) -> int:
     """About how many tokens the text takes, and seldom fewer. Only the empty text takes none."""
-    chunks = (_PIECES.findall(text, start, start + _CHUNK) for start in range(0, len(text), _CHUNK))
-    hundredths = sum(sum(map(_hundredths, pieces)) for pieces in chunks)
-    # In chunks too, since a search keeps the interpreter until it finds something.
+    count = _remembered.get() or _chunk_hundredths
+    hundredths = 0
+    # In chunks, since a search keeps the interpreter until it finds something.
     for start in range(0, len(text), _CHUNK):
-        hundredths += sum(map(_unfamiliar_hundredths, _PHRASE.findall(text, start, start + _CHUNK)))
+        hundredths += count(text[start : start + _CHUNK])
     return ceil(hundredths / 100)
+
+
+@contextmanager
+def remembering() -> Iterator[None]:
+    """Within this, `estimate` counts each line only once. It is for trying many drafts of one text."""
+    line = cache(_piece_hundredths)
+    phrase = cache(_unfamiliar_hundredths)
+
+    @cache
+    def count(chunk: str) -> int:
+        return sum(map(line, _LINES.findall(chunk))) + sum(map(phrase, _PHRASE.findall(chunk)))
+
+    before = _remembered.set(count)
+    try:
+        yield
+    finally:
+        _remembered.reset(before)
 
 
 def estimate_value(value: Json) -> int:
@@ -78,6 +102,14 @@ def fits(value: Json, max_tokens: int) -> bool:
     """Whether `estimate_value(value) <= max_tokens`, without counting a value that is far too long."""
     text = as_text(value)
     return len(text) <= max_tokens * MOST_CHARACTERS and estimate(text) <= max_tokens
+
+
+def _chunk_hundredths(chunk: str) -> int:
+    return _piece_hundredths(chunk) + sum(map(_unfamiliar_hundredths, _PHRASE.findall(chunk)))
+
+
+def _piece_hundredths(text: str) -> int:
+    return sum(map(_hundredths, _PIECES.findall(text)))
 
 
 @lru_cache(maxsize=1 << 15)
