@@ -61,6 +61,13 @@ class Note(Struct, frozen=True, omit_defaults=True, dict=True):
         return below
 
     @cached_property
+    def _outer_anchors(self) -> set[int]:
+        """Those that go with any detail."""
+        anchors: set[int] = set()
+        self._add_anchors(anchors, [BODY, ARGS])
+        return anchors
+
+    @cached_property
     def text(self) -> str:
         return " ".join(detail.value for detail in self.details)
 
@@ -106,18 +113,22 @@ class Note(Struct, frozen=True, omit_defaults=True, dict=True):
 
     def with_setting(self, chosen: Collection[int]) -> set[int]:
         """Those details, their parents, and the anchors that go with them."""
-        needed: set[int] = set()
+        needed = set(self._outer_anchors)
+        added = []
         for at in chosen:
-            while at >= 0:
+            while at >= 0 and at not in needed:
                 needed.add(at)
+                added.append(at)
                 at = self.details[at].parent
-        parents = [BODY, ARGS, *needed]
+        self._add_anchors(needed, added)
+        return needed
+
+    def _add_anchors(self, needed: set[int], parents: list[int]) -> None:
         for parent in parents:  # It grows, since an anchor brings the anchors below it.
             for at in self._anchors_below.get(parent, ()):
                 if at not in needed:
                     needed.add(at)
                     parents.append(at)
-        return needed
 
 
 def joined(choices: Iterable[Choice]) -> Choice:

@@ -25,7 +25,7 @@ _LITERAL = re.compile(r"""(?<!\w)['"`][\w.:/-]{2,40}['"`](?!\w)|\((?:[\w-]{2,20}
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\dT")
 _DECORATION = re.compile(r"\*\*|^#{1,6} |^[-*•] ")
 _NUMBERED = re.compile(r"\(?(?:\d{1,2}|[A-Za-z])[.)] ")
-_FIGURE = re.compile(r"(?<![\w./-])\d+(?:[.,:]\d+)*", re.ASCII)
+_FIGURE = re.compile(r"\d(?<![\w./-]\d)\d*(?:[.,:]\d+)*", re.ASCII)
 _DIGITS = re.compile(r"\d+")
 _PARTICULAR = re.compile(r"\d|[a-z,] [A-Z][A-Za-z]")
 _RULE = re.compile(
@@ -71,13 +71,18 @@ def is_code(term: str) -> bool:
 
 
 def codes(text: str) -> list[str]:
-    return [term for term in terms(text) if is_code(term)]
+    return list(filter(is_code, _TERM.findall(text)))
 
 
 def particulars(text: str) -> list[str]:
-    """Its identifiers and its figures, such as amounts and times. The number of a list's item is neither."""
+    """Its identifiers and its figures."""
+    return codes(text) + figures(text)
+
+
+def figures(text: str) -> list[str]:
+    """Such as amounts and times. The number of a list's item is not one."""
     numbered = _NUMBERED.match(text)
-    return [*codes(text), *_FIGURE.findall(text, numbered.end() if numbered else 0)]
+    return _FIGURE.findall(text, numbered.end() if numbered else 0)
 
 
 def is_numbered(sentence: str) -> bool:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from math import log2
 
 from warmline.context.extractive import prose
 from warmline.context.extractive.dialogue import Dialogue
 from warmline.context.extractive.notes import BODY, Choice, Detail, Note, joined
 from warmline.results.fitting import largest
-from warmline.text import words
+from warmline.text import tokens, words
 
 # A lower rank gets the budget sooner. A delay is added to a rank, and a head start is taken from it.
 _WORTHLESS = 7.0
@@ -69,8 +69,10 @@ class DetailRanking:
     def __init__(self, notes: Sequence[Note], most_tokens: int, *, shown: str = "", focus: str = "") -> None:
         self._notes = notes
         self._dialogue = Dialogue(notes)
-        self._known = {*prose.terms(shown), *prose.particulars(shown)}
+        self._known = {*prose.terms(shown), *prose.figures(shown)}
         self._said = {prose.plain(sentence) for sentence in prose.sentences(shown)}
+        self._codes = cache(prose.codes)
+        self._figures = cache(prose.figures)
         self._fields: dict[tuple[str, str], set[int]] = defaultdict(set)
         """The notes that show each field."""
         self._keys: set[tuple[int, str]] = set()
@@ -87,6 +89,7 @@ class DetailRanking:
         room -= self._order(spoken, _dialogue_tokens(notes, most_tokens) * _USUAL_CHARACTERS)
         self._order(ranked, room)
 
+    @tokens.remembering()
     def within(self, fits: Callable[[Choice], bool]) -> Choice:
         """As many as fit. Unless the choice is empty, `fits` has accepted it."""
         everything = self.everything()
@@ -118,26 +121,27 @@ class DetailRanking:
             if n in self._chosen and (at == _WHOLE_NOTE or at in self._chosen[n]):
                 continue
             note = self._notes[n]
-            step = self._step(n, at)
             delay = 0.0
             if at != _WHOLE_NOTE:
                 delay = self._staleness(n, note.details[at])
                 if note.details[at].rank + delay >= _WORTHLESS:
                     continue
-                delay += self._length_delay(note, note.details[at], step)
+                delay += self._length_delay(n, at)
             if delay <= charged:
-                taken += self._take(step)
+                taken += self._take(self._step(n, at))
             else:
                 heapq.heappush(heap, (rank + delay - charged, newest, at, delay))
         return taken
 
-    def _length_delay(self, note: Note, detail: Detail, step: Choice) -> float:
+    def _length_delay(self, n: int, at: int) -> float:
         """A call's name and arguments serve all of its findings, so no single one is charged for them."""
+        note = self._notes[n]
+        detail = note.details[at]
         if detail.rank == prose.RULE:
             return 0
         size = len(detail.key) + len(detail.value)
         if note.is_speech:
-            size = self._size(step)
+            size = self._size(self._new_in(self._step(n, at)))
         return _LENGTH * log2(max(1, size / _FREE_CHARACTERS))
 
     def _staleness(self, n: int, detail: Detail) -> float:
@@ -151,12 +155,12 @@ class DetailRanking:
         if detail.rank == prose.RULE:
             return 0
         if note.kind in ("assistant", "narration") or (note.tool and not detail.key and " " in text):
-            particulars = prose.particulars(text)
+            particulars = self._codes(text) + self._figures(text)
             if particulars and self._known.issuperset(particulars):
                 # A whole sentence may say something new about them, such as a promise.
                 return _MENTIONED / 2 if note.is_speech and _is_sentence(text) else _REPEATED
             return 0
-        codes = prose.codes(text)
+        codes = self._codes(text)
         showing = self._fields.get((detail.key, detail.value), ())
         times = len(showing) - (n in showing)
         if codes and self._known.issuperset(codes):
@@ -167,19 +171,30 @@ class DetailRanking:
         """A detail with all that it needs."""
         step = dict(self._dialogue.needs(n))
         own = self._notes[n].with_setting([] if at == _WHOLE_NOTE else [at])
-        step[n] = own | step.get(n, set())
+        own.update(step.get(n, ()))
+        step[n] = own
         return step
 
-    def _size(self, step: Choice) -> int:
-        """About how many characters the step would add. One outside ASCII counts for several."""
-        size = 0
+    def _new_in(self, step: Choice) -> Choice:
+        """The part of a step that has not been taken."""
+        new = {}
         for n, details in step.items():
+            if n not in self._chosen:
+                new[n] = details
+            elif not details <= self._chosen[n]:
+                new[n] = details - self._chosen[n]
+        return new
+
+    def _size(self, new: Choice) -> int:
+        """About how many characters those details would add. One outside ASCII counts for several."""
+        size = 0
+        for n, details in new.items():
             note = self._notes[n]
             if note.in_view:
                 continue
             if n not in self._chosen:
                 size += len(note.tool) + 8
-            for at in details.difference(self._chosen.get(n, ())):
+            for at in details:
                 detail = note.details[at]
                 size += len(detail.value.encode(errors="replace")) + 2
                 if (n, detail.key) not in self._keys:  # A table names each column once.
@@ -187,18 +202,24 @@ class DetailRanking:
         return size
 
     def _take(self, step: Choice) -> int:
-        size = self._size(step)
+        new = self._new_in(step)
+        size = self._size(new)
         self._steps.append(step)
-        for n, details in step.items():
-            chosen = self._chosen.setdefault(n, set())
-            for detail in (self._notes[n].details[at] for at in details - chosen):
-                self._known.update(prose.terms(f"{detail.key} {detail.value}"))
-                self._known.update(prose.particulars(detail.value))
-                self._said.add(detail.value)
-                self._keys.add((n, detail.key))
-                self._fields[detail.key, detail.value].add(n)
-            chosen.update(details)
+        for n, details in new.items():
+            self._chosen.setdefault(n, set()).update(details)
+            for at in details:
+                self._learn(n, self._notes[n].details[at])
         return size
+
+    def _learn(self, n: int, detail: Detail) -> None:
+        """The reader now has this detail."""
+        showing = self._fields[detail.key, detail.value]
+        if not showing:
+            self._known.update(prose.terms(f"{detail.key} {detail.value}"))
+            self._known.update(self._figures(detail.value))
+            self._said.add(detail.value)
+        showing.add(n)
+        self._keys.add((n, detail.key))
 
 
 def _is_sentence(text: str) -> bool:
