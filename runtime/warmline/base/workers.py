@@ -1,4 +1,4 @@
-"""Worker processes, for work whose cost a caller chooses: a path, a pattern, a page of a large value.
+"""Worker processes, for work whose cost a caller chooses: a path, a pattern, a large page or compaction.
 
 A thread would not do. It shares the interpreter, which a library may hold for seconds, and cannot be stopped.
 Work is tried in the daemon first, and raises `TooSlow` there if it may outlast a few milliseconds.
@@ -30,6 +30,7 @@ PER_NAMESPACE = 2
 MOST = 32
 _MOST_IDLE = 4
 _IDLE_SECONDS = 120
+_NO_TIME_LIMIT = 0
 
 
 class TooSlow(TooLarge):
@@ -119,33 +120,46 @@ class WorkerPool:
 
         Raises what the function does, `TooLarge` past its time or memory, and `Overloaded`.
         """
-        reused = args[0] if args and isinstance(args[0], Reused) else None
         async with self._turns.setdefault(namespace, asyncio.Semaphore(PER_NAMESPACE)):
-            process = self._take(reused)
-            try:
-                job = worker.WorkerJob(function, args, self.seconds, self.largest)
-                if reused:
-                    job.args = args[1:]
-                    job.uses_kept = True
-                    if process.kept != reused.key:
-                        job.keep = (await reused.load(),)
-                        process.kept = reused.key
-                reply = await process.do(job)
-            except BaseException:
-                process.end()
-                raise
-            finally:
-                self._busy.discard(process)
-            self._rest(process)
+            return await self._run(function, args, self.seconds)
+
+    async def run_to_end(self, function: Callable[[], T]) -> T:
+        """As `run`, for the daemon's own work, which always ends. The caller bounds how many run at once.
+
+        It has no time limit and takes no namespace's turn. If no worker can do it, a thread does.
+        """
+        try:
+            return await self._run(function, (), _NO_TIME_LIMIT)
+        except (Overloaded, TooLarge):
+            return await asyncio.to_thread(function)
+
+    def close(self) -> None:
+        for process in list(self._idle):
+            self._retire(process)
+
+    async def _run(self, function: Callable[..., T], args: tuple[Any, ...], seconds: float) -> T:
+        reused = args[0] if args and isinstance(args[0], Reused) else None
+        process = self._take(reused)
+        try:
+            job = worker.WorkerJob(function, args, seconds, self.largest)
+            if reused:
+                job.args = args[1:]
+                job.uses_kept = True
+                if process.kept != reused.key:
+                    job.keep = (await reused.load(),)
+                    process.kept = reused.key
+            reply = await process.do(job)
+        except BaseException:
+            process.end()
+            raise
+        finally:
+            self._busy.discard(process)
+        self._rest(process)
         if reply.error:
             process.kept = None  # It may have failed before it had the value.
             raise from_wire(reply.error)
         result: T = reply.result
         return result
-
-    def close(self) -> None:
-        for process in list(self._idle):
-            self._retire(process)
 
     def _take(self, reused: Reused | None) -> _WorkerProcess:
         for dead in [each for each in self._idle if not each.is_alive]:

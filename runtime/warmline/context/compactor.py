@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from weakref import WeakValueDictionary
 
 import msgspec
 import structlog
 from msgspec import structs
 
-from warmline.base import values
+from warmline.base import values, workers
 from warmline.base.errors import NotFound, Unavailable, WarmlineError
 from warmline.base.tasks import Tasks
 from warmline.base.values import Object
@@ -43,6 +44,9 @@ _POLL_SECONDS = 0.2
 _GROWTH = 0.05
 """The share of the window by which a view that could not be shrunk must grow before another try."""
 _LEAST_SUMMARY = 200
+_SMALL_VIEW = 10_000
+"""Tokens up to which compacting costs less than starting a worker."""
+_CHARACTERS_PER_TOKEN = 4
 
 _log = structlog.get_logger()
 
@@ -172,16 +176,20 @@ class Compactor:
         window = loaded.head.window or settings.window
         room = max(window - fixed, 1)
         watermark = max(window * settings.watermark - fixed, 0) / room
-        layout = await asyncio.to_thread(
+        work = partial(
             fitting.compact, old, loaded.messages, session.uid, window=room, watermark=watermark, force=force
         )
+        if _is_small(loaded):
+            layout = await asyncio.to_thread(work)
+        else:
+            layout = await workers.pool.run_to_end(work)
         layout, warning = await self._summarize_with_model(loaded, layout)
         before, after = await asyncio.to_thread(
             lambda: [view.size(each, loaded.messages) for each in (old, layout)]
         )
         last = LastCompaction(saved=loaded.head.tokens - after, tokens=loaded.head.tokens, warning=warning)
         puts = {COMPACTION_RECORD: values.encode(last)}
-        if layout is not old:
+        if layout != old:
             shown = {*layout.kept, *range(layout.upto, loaded.head.length)}
             cuts = {key: text for key, text in loaded.view.cuts.items() if split_part_key(key)[0] in shown}
             puts[VIEW_RECORD] = values.encode(ViewRecord(layout, cuts))
@@ -224,6 +232,12 @@ class Compactor:
         finally:
             await model.close()
         return structs.replace(layout, milestones=tuple(milestones)), warning
+
+
+def _is_small(loaded: LoadedSession) -> bool:
+    summaries = sum(len(milestone.summary) for milestone in loaded.view.layout.milestones)
+    messages = sum(message.tokens for message in loaded.messages)
+    return messages + summaries // _CHARACTERS_PER_TOKEN <= _SMALL_VIEW
 
 
 def _describe(milestone: MilestoneSummary) -> Object:
