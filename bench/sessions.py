@@ -53,7 +53,9 @@ def measure(wl):
     daemon = psutil.Process(wl.status().pid)
 
     def memory(when):
-        print(f"{daemon.memory_info().rss / 2**20:6.0f} MB  {when}", flush=True)
+        own = daemon.memory_info().rss / 2**20
+        workers = sum(child.memory_info().rss for child in daemon.children()) / 2**20
+        print(f"{own:6.0f} MB, and {workers:3.0f} MB in workers, {when}", flush=True)
 
     short, long = LENGTHS
     grow(wl, f"{short}", 0, short)
