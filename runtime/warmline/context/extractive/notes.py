@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Literal, TypeAlias
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
+
+from warmline.context.extractive import prose
+from warmline.text import cues
+from warmline.text.tokens import estimate
 
 BODY = -1
 """The parent of what a message said or a tool returned."""
@@ -57,8 +61,33 @@ class Note(Struct, frozen=True, omit_defaults=True, dict=True):
         return below
 
     @cached_property
+    def _outer_anchors(self) -> set[int]:
+        """Those that go with any detail."""
+        anchors: set[int] = set()
+        self._add_anchors(anchors, [BODY, ARGS])
+        return anchors
+
+    @cached_property
     def text(self) -> str:
         return " ".join(detail.value for detail in self.details)
+
+    @cached_property
+    def tokens(self) -> int:
+        return estimate(self.text)
+
+    @cached_property
+    def has_codes(self) -> bool:
+        return bool(prose.codes(self.text))
+
+    @cached_property
+    def questions(self) -> list[int]:
+        """The details that ask something."""
+        return [at for at, detail in enumerate(self.details) if cues.asks(detail.value)]
+
+    @cached_property
+    def written(self) -> dict[tuple[object, frozenset[int]], str]:
+        """Its texts so far, by writer and details. A search for what fits asks for most of them again."""
+        return {}
 
     @property
     def is_speech(self) -> bool:
@@ -84,18 +113,34 @@ class Note(Struct, frozen=True, omit_defaults=True, dict=True):
 
     def with_setting(self, chosen: Collection[int]) -> set[int]:
         """Those details, their parents, and the anchors that go with them."""
-        needed: set[int] = set()
+        needed = set(self._outer_anchors)
+        added = []
         for at in chosen:
-            while at >= 0:
+            while at >= 0 and at not in needed:
                 needed.add(at)
+                added.append(at)
                 at = self.details[at].parent
-        parents = [BODY, ARGS, *needed]
+        self._add_anchors(needed, added)
+        return needed
+
+    def _add_anchors(self, needed: set[int], parents: list[int]) -> None:
         for parent in parents:  # It grows, since an anchor brings the anchors below it.
             for at in self._anchors_below.get(parent, ()):
                 if at not in needed:
                     needed.add(at)
                     parents.append(at)
-        return needed
+
+
+def joined(choices: Iterable[Choice]) -> Choice:
+    """A new choice with all that those have."""
+    union: Choice = {}
+    for choice in choices:
+        for n, details in choice.items():
+            if n in union:
+                union[n] |= details
+            else:
+                union[n] = set(details)
+    return union
 
 
 def write_notes(notes: list[Note]) -> msgspec.Raw:
