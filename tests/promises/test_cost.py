@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import pytest
 import redis
@@ -43,16 +44,13 @@ def fill(line, size):
 
 
 @pytest.fixture(scope="module")
-def filled(tmp_path_factory):
-    """A connection to each of two namespaces, and a function that counts what Redis sends for some work."""
+def counted(tmp_path_factory):
+    """A daemon, and a function that counts what Redis sends for some work."""
     folder = tmp_path_factory.mktemp("cost")
     with RedisServer(folder) as server, redis.Redis.from_url(server.url) as client:
         shop = Shop(folder).server(tools={"big": {"effect": "read", "ask": True}})
         with closing(Daemon(folder, {"store": server.url, "servers": {"shop": shop}}, fork=True)) as daemon:
             daemon.start()
-            lines = {name: daemon.connect(namespace=name) for name in SIZES}
-            for name, line in lines.items():
-                fill(line, SIZES[name])
 
             def sent_once(work):
                 before = client.info("stats")["total_net_output_bytes"]
@@ -60,7 +58,17 @@ def filled(tmp_path_factory):
                 return client.info("stats")["total_net_output_bytes"] - before
 
             # The least of several, since the daemon's upkeep reads too.
-            yield lines, lambda work: min(sent_once(work) for _ in range(5))
+            yield daemon, lambda work: min(sent_once(work) for _ in range(5))
+
+
+@pytest.fixture(scope="module")
+def filled(counted):
+    """As `counted`, with a connection to each of two namespaces."""
+    daemon, bytes_read = counted
+    lines = {name: daemon.connect(namespace=name) for name in SIZES}
+    for name, line in lines.items():
+        fill(line, SIZES[name])
+    return lines, bytes_read
 
 
 def late_page(method):
@@ -102,6 +110,38 @@ REQUESTS = {method: late_page(method) for method in LISTINGS} | {
 def test_request_reads_no_more_of_a_store_ten_times_the_size(filled, name):
     lines, bytes_read = filled
     small, large = (bytes_read(REQUESTS[name](lines[each], size)) for each, size in SIZES.items())
+    assert large < 1.5 * small
+
+
+FOR_A_MODEL = {
+    "context.assemble": {},
+    "context.explain": {"text": "Hello"},
+    "handoff.open": {"task": "Count.", "budget": 1000},
+}
+
+
+@pytest.fixture(scope="module")
+def with_hidden_keys(counted):
+    """Connections to two namespaces, of which the second has five times the hidden keys."""
+    lines = []
+    for count in (500, 2500):
+        line = counted[0].connect(namespace=f"hidden-{count}")
+        for start in range(0, count, 500):
+            writes = [{"key": f"job/{n}", "value": n, "hidden": True} for n in range(start, start + 500)]
+            line.ask("state.commit", writes=writes)
+        line.ask("sessions.append", session="s", messages=HELLO)
+        line.ask("context.assemble", session="s")
+        lines.append(line)
+    return lines
+
+
+@pytest.mark.parametrize("method", FOR_A_MODEL)
+def test_request_for_a_model_reads_no_more_among_more_hidden_keys(counted, with_hidden_keys, method):
+    def after_a_write(line):
+        line.ask("state.set", key="job/1", value=1)
+        line.ask(method, session="s", **FOR_A_MODEL[method])
+
+    small, large = (counted[1](partial(after_a_write, line)) for line in with_hidden_keys)
     assert large < 1.5 * small
 
 

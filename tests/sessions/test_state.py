@@ -217,6 +217,15 @@ async def test_writers_that_share_only_the_store_never_share_a_version(store):
     assert sorted(each["k"] for each in made) == list(range(1, 21))
 
 
+async def test_model_gets_a_key_that_another_writer_adds_among_many_hidden_ones(store):
+    reader, writer = state_on(store), state_on(store)
+    await writer.commit("n", None, [Write(f"job/{n}", n, hidden=True) for n in range(500)])
+    await reader.for_model("n")
+    assert len(await reader.for_model("n")) == 200
+    await writer.commit("n", None, [Write("new", 1)])
+    assert "new" in [entry.key for entry in await reader.for_model("n")]
+
+
 async def test_write_cannot_bring_a_deleted_session_back(store):
     session = await born(store, "s")
     await store.commit(Commit(session.partition, drop=True))
@@ -230,7 +239,7 @@ async def test_a_few_former_values_are_kept_with_why_they_ended(store):
     for write in [*(Write("k", n) for n in range(10)), Write("k", delete=True), Write("t", 0, ttl=1e-9)]:
         await state.commit("n", None, [write])
     replaced = [(n, "replaced") for n in range(10 - FORMER_VALUES, 9)]
-    former = await state.former("n", None)
+    former = await state.with_former("n", None, None)
     assert [(fact.value, fact.why) for fact in former] == [*replaced, (9, "deleted"), (0, "expired")]
     assert all(fact.ended >= fact.at for fact in former)
 
@@ -238,10 +247,10 @@ async def test_a_few_former_values_are_kept_with_why_they_ended(store):
 async def test_sweeping_expired_keys_keeps_their_past_and_their_versions(store):
     state = state_on(store)
     await state.commit("n", None, [Write(f"k{n}", n, ttl=1e-9) for n in range(50)])
-    before = await state.former("n", None)
+    before = await state.with_former("n", None, None)
     assert await state.entries("n", None) == []
     assert await store.scan(Partition("state", "n", ""), "state/now/") == {}
-    assert await state.former("n", None) == before
+    assert await state.with_former("n", None, None) == before
     assert await state.commit("n", None, [Write("k0", 1)]) == {"k0": 2}
 
 

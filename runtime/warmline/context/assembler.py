@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -128,7 +128,7 @@ class Assembler:
         lines = await run_in_thread_if(many, tail.state_lines, own_state, shared_state, request.sources)
         budget = (request.budget or loaded.head.window or self._settings().window) - request.reserve
         recalled = await self._recall(loaded, request, budget)
-        state_keys = {entry.key for entry in (*own_state, *shared_state) if entry.source in request.sources}
+        state_keys = await self._state_keys(caller, request, own_state, (item for _, item in recalled))
         lines += tail.memory_lines(recalled, state_keys)
         lines += tail.transient_lines(request.transient)
         draft = AssemblyRecord(
@@ -153,7 +153,7 @@ class Assembler:
             versions[sent_key] = version_of(loaded.others[sent_key])
             earlier = replay.Earlier(
                 sent=sent_requests,
-                memories=await self._memories_shown(loaded, request, sent_requests, state_keys),
+                memories=await self._memories_shown(caller, loaded, request, sent_requests, own_state),
                 first_versions=_first_versions(own_state, shared_state),
                 sources=request.sources,
                 system_since=loaded.head.system_since,
@@ -202,10 +202,11 @@ class Assembler:
 
     async def _memories_shown(
         self,
+        caller: Caller,
         loaded: LoadedSession,
         request: AssemblyRequest,
         requests: SentRequests,
-        state_keys: Collection[str],
+        own_state: Sequence[StateEntry],
     ) -> dict[str, Object]:
         """Of the memories in earlier requests, those that a recall could still show."""
         origins = replay.origins(requests)
@@ -213,12 +214,23 @@ class Assembler:
             return {}
         query = RecallQuery("", _visibility(loaded.session), sources=request.sources)
         items = await self._memory.still_holding(loaded.session.partition.namespace, origins, query)
+        state_keys = await self._state_keys(caller, request, own_state, items.values())
         return {origin: item for origin, item in items.items() if not tail.has_state_key(item, state_keys)}
 
     async def _shared_state(self, caller: Caller) -> list[StateEntry]:
         if not access.may_read_shared_state(caller):
             return []
-        return await self._state.entries(caller.namespace, None)
+        return await self._state.for_model(caller.namespace)
+
+    async def _state_keys(
+        self, caller: Caller, request: AssemblyRequest, own: Sequence[StateEntry], memories: Iterable[Object]
+    ) -> set[str]:
+        """Keys of the state, with all that take the place of one of these memories."""
+        rivals = [key for item in memories for key in tail.rival_keys(item)]
+        shared = []
+        if rivals and access.may_read_shared_state(caller):
+            shared = await self._state.named(caller.namespace, None, rivals)
+        return {entry.key for entry in (*own, *shared) if entry.source in request.sources}
 
     async def _tools(
         self, caller: Caller, request: AssemblyRequest, loaded: LoadedSession

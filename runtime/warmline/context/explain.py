@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from warmline.base import access
@@ -89,7 +89,7 @@ class Explainer:
         seen: list[Object] = []
         if record:
             seen = await asyncio.to_thread(list, _seen(wanted, record, view))
-        current, former = await self._in_state(caller, wanted, session, record)
+        current, former = await self._in_state(caller, wanted, session, record, only_listed=bool(seen))
         for line in record.lines if record else ():
             if line.superseded:
                 reason = "the model saw it, followed by the value that replaces it"
@@ -123,23 +123,24 @@ class Explainer:
         return None, None, []
 
     async def _in_state(
-        self, caller: Caller, wanted: SearchText, session: Session, record: AssemblyRecord | None
+        self,
+        caller: Caller,
+        wanted: SearchText,
+        session: Session,
+        record: AssemblyRecord | None,
+        *,
+        only_listed: bool,
     ) -> tuple[list[Object], list[Object]]:
-        """The evidence among the values that hold, and among those that no longer do."""
+        """The evidence among the values that hold, and among those that no longer do.
+
+        With `only_listed`, the namespace's keys are those that the assembly has a line for.
+        """
         namespace = session.partition.namespace
-        current = []
-        former = []
-        scopes: dict[str, Session | None] = {"session": session}
+        scopes = {"session": await self._state.with_former(namespace, session, None)}
         if access.may_use_namespace_state(caller):
-            scopes["namespace"] = None
-        for scope, holder in scopes.items():
-            for entry in await self._state.entries(namespace, holder):
-                reason = _why_absent(entry, scope, record)
-                current += wanted.evidence(_state_text(entry), "state", f"state {entry.key}", reason)
-            for old in await self._state.former(namespace, holder):
-                reason = f"version {old.version} in the {scope}'s state was {old.why}"
-                former += wanted.evidence(_state_text(old), "state", f"state {old.key}", reason)
-        return current, former
+            keys = _shared_keys(record) if record and only_listed else None
+            scopes["namespace"] = await self._state.with_former(namespace, None, keys)
+        return await asyncio.to_thread(_state_evidence, wanted, scopes, record)
 
     async def _in_memory(
         self, caller: Caller, wanted: SearchText, session: Session, record: AssemblyRecord | None
@@ -230,6 +231,30 @@ def _seen(wanted: SearchText, record: AssemblyRecord, view: Sequence[ViewMessage
         yield from wanted.evidence(as_text(record.tools), "tools", "tools", shown)
 
 
+def _shared_keys(record: AssemblyRecord) -> list[str]:
+    lines = (line for line in record.lines if line.tier == "state" and line.lifetime == "namespace")
+    return sorted({line.element.removeprefix("state ") for line in lines})
+
+
+def _state_evidence(
+    wanted: SearchText, scopes: Mapping[str, Sequence[StateEntry]], record: AssemblyRecord | None
+) -> tuple[list[Object], list[Object]]:
+    current: list[Object] = []
+    former: list[Object] = []
+    for scope, entries in scopes.items():
+        for entry in entries:
+            text = _state_text(entry)
+            if wanted.excerpt(text) is None:
+                continue
+            if entry.why:
+                reason = f"version {entry.version} in the {scope}'s state was {entry.why}"
+                former += wanted.evidence(text, "state", f"state {entry.key}", reason)
+            elif len(current) < MOST_EVIDENCE:
+                reason = _why_absent(entry, scope, record)
+                current += wanted.evidence(text, "state", f"state {entry.key}", reason)
+    return current, former
+
+
 def _why_absent(entry: StateEntry, scope: str, record: AssemblyRecord | None) -> str:
     if record is None:
         return "no assembly is on record"
@@ -238,6 +263,8 @@ def _why_absent(entry: StateEntry, scope: str, record: AssemblyRecord | None) ->
     for line in record.lines:
         if line.element == f"state {entry.key}" and line.lifetime == scope and line.reason:
             return line.reason
+    if entry.hidden:
+        return "it is hidden"
     return "there was no room"
 
 

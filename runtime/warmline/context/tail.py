@@ -169,8 +169,15 @@ def memory_lines(recalled: Iterable[RecalledItem], state_keys: Collection[str]) 
 
 
 def has_state_key(item: Object, state_keys: Collection[str]) -> bool:
+    return any(key in state_keys for key in rival_keys(item))
+
+
+def rival_keys(item: Object) -> list[str]:
+    """The keys of state that take the place of this memory."""
     key = item.get("key")
-    return key is not None and (key in state_keys or f"{item.get('entity')}.{key}" in state_keys)
+    if key is None:
+        return []
+    return [key, f"{item.get('entity')}.{key}"]
 
 
 def _memory_text(item: Object) -> str:

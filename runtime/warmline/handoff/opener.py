@@ -135,7 +135,9 @@ class HandoffOpener:
         """The pinned state and those keys, as the brief shows them. The session's own values win."""
         every = []
         if access.may_read_shared_state(caller):
-            every += await self._state.entries(caller.namespace, None)
+            every += await self._state.for_model(caller.namespace)
+            if unread := set(keys) - {entry.key for entry in every}:
+                every += await self._state.named(caller.namespace, None, sorted(unread))
         every += await self._state.entries(caller.namespace, parent)
         pinned = {entry.key for entry in every if entry.pin}
         entries = {entry.key: entry for entry in every if entry.source != "unverified" or entry.key in keys}

@@ -8,6 +8,7 @@ Erasing leaves it only their versions.
 from __future__ import annotations
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -25,6 +26,7 @@ from warmline.base.tasks import run_in_thread_if
 from warmline.base.values import LARGE, Json, encode, is_large
 from warmline.sessions.holds import Holds
 from warmline.sessions.identity import UID_RECORD, Session, version_of
+from warmline.sessions.shortlists import HIDDEN_KEYS, Shortlist, Shortlists
 from warmline.store.base import Commit, Partition, Record, Store, StoredRecord, retry_on_conflict
 
 KIND = "state"
@@ -36,6 +38,8 @@ RECORDS = "state/"
 CHANGED = "state/changed"
 """A record that each write renews, so that a copy of the scope's state can be checked."""
 
+_WIDENED = "state/widened"
+"""A namespace's mark for its shortlist: it is renewed when one more key matters to a model."""
 _NOW = "state/now/"
 _PAST = "state/past/"
 _SWEEP_AT = 32
@@ -63,6 +67,11 @@ class StateEntry(StoredRecord, tag="state-entry", kw_only=True):
     first_version: int = 0
     """The values before this version were deleted, expired or hidden, and not merely replaced."""
     erased: bool = False
+
+    @property
+    def matters_to_model(self) -> bool:
+        """Even a hidden key does if it is pinned, since that pins a session's key of its name."""
+        return self.pin or not self.hidden
 
     def as_of(self, now: float) -> StateEntry:
         """Itself, marked as ended if its time is up."""
@@ -132,6 +141,7 @@ class StateStore:
         self.on_erase: list[Callable[[str, Session | None, DeletedValues], Awaitable[None]]] = []
         """For whoever keeps copies of values. `erase` waits for each."""
         self._locks: WeakValueDictionary[tuple[Partition, str], asyncio.Lock] = WeakValueDictionary()
+        self._shortlists = Shortlists()
 
     async def get(self, namespace: str, session: Session | None, key: str) -> StateEntry | None:
         found = await read_current(self._store, scope_partition(namespace, session), [key], "")
@@ -141,6 +151,40 @@ class StateStore:
         """The live entries, in the order of their keys."""
         found = await read_current(self._store, scope_partition(namespace, session), None, prefix)
         return await self._live(namespace, session, found)
+
+    async def named(self, namespace: str, session: Session | None, keys: Sequence[str]) -> list[StateEntry]:
+        """The live entries of those keys."""
+        found = await read_current(self._store, scope_partition(namespace, session), keys, "")
+        return [entry for entry in found if not entry.why]
+
+    async def for_model(self, namespace: str) -> list[StateEntry]:
+        """As the namespace's `entries`, but of very many hidden keys it has only some, and those pinned."""
+        shortlist = self._shortlists.get(namespace)
+        found = None
+        if shortlist:
+            found = await self._read_shortlist(namespace, shortlist)
+        if found is None:
+            found = await self._read_all(namespace)
+        return await self._live(namespace, None, found)
+
+    async def _read_shortlist(self, namespace: str, shortlist: Shortlist) -> list[StateEntry] | None:
+        """None if it is out of date."""
+        keys = [_WIDENED, *(_NOW + key for key in shortlist.keys)]
+        mark, *stored = await self._store.get(scope_partition(namespace, None), keys)
+        found = [record for record in stored if record]
+        if (mark.value if mark else None) != shortlist.mark or len(stored) - len(found) > HIDDEN_KEYS // 2:
+            return None
+        return _as_of_now(await _decode(found, _read_entry))
+
+    async def _read_all(self, namespace: str) -> list[StateEntry]:
+        partition = scope_partition(namespace, None)
+        [mark] = await self._store.get(partition, [_WIDENED])
+        found = await read_current(self._store, partition, None, "")
+        needed = [entry.key for entry in found if entry.matters_to_model]
+        hidden = [entry for entry in found if not entry.matters_to_model]
+        hidden.sort(key=lambda entry: -entry.at)
+        self._shortlists.renew(namespace, mark.value if mark else None, needed, [each.key for each in hidden])
+        return found
 
     async def following(
         self, namespace: str, session: Session | None, prefix: str, after: str | None, page: int
@@ -158,13 +202,13 @@ class StateStore:
             last = next(reversed(found))
             page = min(page * 8, _PAGE)
 
-    async def former(self, namespace: str, session: Session | None) -> list[StateEntry]:
-        """The last few replaced, deleted and expired values of each key, by key and then oldest first."""
+    async def with_former(
+        self, namespace: str, session: Session | None, keys: Sequence[str] | None
+    ) -> list[StateEntry]:
+        """The last few values of those keys or, given None, of all. They are by key, then oldest first."""
         partition = scope_partition(namespace, session)
-        stored = await read_current(self._store, partition, None, "")
-        return [
-            entry for entry in await read_with_past(self._store, partition, None, "", stored) if entry.why
-        ]
+        stored = await read_current(self._store, partition, keys, "")
+        return await read_with_past(self._store, partition, keys, "", stored)
 
     async def commit(
         self, namespace: str, session: Session | None, writes: Sequence[Write]
@@ -338,6 +382,8 @@ def _decide(
             elif past:
                 entry.first_version = entry.version
             puts |= records([entry])
+            if partition.kind == KIND and entry.matters_to_model and not (live and live.matters_to_model):
+                puts[_WIDENED] = os.urandom(8).hex().encode()
         elif live:
             versions[write.key] = live.version
     checks = {key: version_of(record) for key, record in found.items()}
