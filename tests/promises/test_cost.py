@@ -19,7 +19,7 @@ ASK = {"steps": {"a": {"tool": "shop__big", "args": {"size": 1}}}}
 LISTINGS = {
     "runs.list": ("runs", "run", {}),
     "sessions.list": ("sessions", "session", {}),
-    "state.list": ("entries", "key", {}),
+    "state.list": ("entries", "key", {"prefix": "job/"}),
     "questions.list": ("questions", "question", {"status": "all"}),
 }
 
@@ -29,6 +29,10 @@ def ask_all(line, method, requests):
 
 
 def fill(line, size):
+    for step in range(6):
+        line.ask(
+            "state.commit", writes=[{"key": f"old/{n}", "value": step, "hidden": True} for n in range(5)]
+        )
     ask_all(line, "sessions.append", [{"session": f"s{n}", "messages": HELLO} for n in range(size)])
     line.ask("state.commit", writes=[{"key": f"job/{n}", "value": "x" * 100} for n in range(size)])
     ask_all(line, "runs.start", [{"plan": ASK, "wait": False}] * size)
@@ -96,12 +100,18 @@ def event_of_a_watch(line, size):
     return change
 
 
+def deleting_a_key_older_than_the_sessions(line, size):
+    keys = (f"old/{n}" for n in range(5))
+    return lambda: line.ask("state.delete", key=next(keys))
+
+
 REQUESTS = {method: late_page(method) for method in LISTINGS} | {
     "runs by status": request("runs.list", status="failed"),
     "sessions by owner": request("sessions.list", owner="ann"),
     "questions by status": request("questions.list", status="declined"),
     "deleting a session": request("sessions.delete", session="none"),
     "forgetting an owner": request("memory.forget", owner="ann"),
+    "deleting a hidden key": deleting_a_key_older_than_the_sessions,
     "a watch's event": event_of_a_watch,
 }
 

@@ -187,12 +187,24 @@ def test_deleting_leaves_no_value_in_the_stores_files(running, wl, scope):
     wl.ask("state.set", key="job/expired", value="zebra", ttl="1ms", **scope)
     wl.ask("state.delete", key="one", **scope)
     wl.ask("state.commit", writes=[{"key": "committed", "delete": True}], **scope)
+    wl.ask("state.delete", key="job/a", **scope)
     wl.ask("state.delete", prefix="job/", **scope)
     assert not any(b"zebra" in path.read_bytes() for path in running.state_dir.glob("store.db*"))
     assert wl.ask("context.explain", session="s", text="giraffe", assembly=assembly)["verdict"] == "present"
     assert wl.ask("context.explain", session="s", text="job/a")["verdict"] == "stale"
     assert "giraffe" in str(wl.ask("context.assemble", session="s", format="anthropic")["messages"])
     assert wl.ask("state.set", key="one", value=1, if_version=0, **scope) == {"version": 7}
+
+
+def test_value_that_was_shown_is_erased_from_a_fork_though_its_key_has_long_been_hidden(running, wl):
+    wl.ask("state.set", key="k", value="zebra")
+    wl.ask("sessions.append", session="s", messages=[{"role": "user", "content": "go"}])
+    wl.ask("context.assemble", session="s", format="anthropic")
+    wl.ask("sessions.fork", session="s", into="fork")
+    for n in range(FORMER_VALUES + 1):
+        wl.ask("state.set", key="k", value=n, hidden=True)
+    wl.ask("state.delete", key="k")
+    assert not any(b"zebra" in path.read_bytes() for path in running.state_dir.glob("store.db*"))
 
 
 @pytest.fixture

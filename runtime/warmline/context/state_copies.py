@@ -35,20 +35,24 @@ class StateCopies:
 
     async def erase(self, namespace: str, session: Session | None, deleted: DeletedValues) -> None:
         """A fork's or a checkpoint's own state stays. The caller purges the store."""
-        holders = [session] if session else await self._may_have_seen(namespace, deleted.since)
+        holders = [session] if session else await self._may_have_seen(namespace, deleted)
         for holder in holders:
             with suppress(NotFound):
                 await self._assemblies.erase_state(holder, deleted)
-                await retry_on_conflict(partial(self._erase_sent, holder, deleted))
+                if not deleted.all_hidden:
+                    await retry_on_conflict(partial(self._erase_sent, holder, deleted))
 
-    async def _may_have_seen(self, namespace: str, since: float) -> set[Session]:
+    async def _may_have_seen(self, namespace: str, deleted: DeletedValues) -> set[Session]:
+        """An assembly records hidden values too, but a session's requests have only what was shown."""
+        since = deleted.since
         found = set()
         async for mark in self._stamped_since(assemblies.KIND, namespace, since):
             found.add(await self._sessions.by_uid(namespace, mark.name.partition("_")[0]))
         if since < time.time() - self._retention():
             since = 0  # A session remembers its requests for longer than their assemblies are kept.
-        async for partition in self._stamped_since(identity.KIND, namespace, since):
-            found.add(await self._sessions.find(Caller(namespace), partition.name))
+        if not deleted.all_hidden:
+            async for partition in self._stamped_since(identity.KIND, namespace, since):
+                found.add(await self._sessions.find(Caller(namespace), partition.name))
         return {session for session in found if session}
 
     async def _stamped_since(self, kind: str, namespace: str, since: float) -> AsyncIterator[Partition]:

@@ -100,6 +100,8 @@ class _PastEntries(StoredRecord, tag="state-past"):
     entries: list[StateEntry]
     since: float = 0
     """No value that has yet to be erased was written earlier, even one that is no longer among these."""
+    all_hidden: bool = False
+    """Each value that has yet to be erased is known to have been hidden, even such a one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +111,8 @@ class DeletedValues:
     """For each key, the last of them."""
     since: float
     """None was written earlier."""
+    all_hidden: bool
+    """No model was shown any."""
 
     def include(self, scope: str, key: str, version: int) -> bool:
         return scope == self.scope and version <= self.versions.get(key, -1)
@@ -255,13 +259,15 @@ class StateStore:
             await self._sweep(namespace, session, expired)
         versions = {}
         since = inf
+        all_hidden = True
         for past in await _read(self._store, partition, _PAST, keys, prefix, _read_past):
             if version := _last_unerased(past):
                 versions[past.entries[0].key] = version
                 since = min(since, past.since)
+                all_hidden = all_hidden and past.all_hidden
         if not versions:
             return
-        deleted = DeletedValues("session" if session else "namespace", versions, since)
+        deleted = DeletedValues("session" if session else "namespace", versions, since, all_hidden)
         for erase_copies in self.on_erase:
             await erase_copies(namespace, session, deleted)
 
@@ -369,7 +375,10 @@ def _decide(
                 live = old
                 old = structs.replace(old, ended=now, why="deleted" if write.delete else "replaced")
             if all(entry.erased for entry in past):
-                history.since = old.at if past or old.version == 1 else 0
+                is_first = bool(past) or old.version == 1
+                history.since = old.at if is_first else 0
+                history.all_hidden = is_first
+            history.all_hidden = history.all_hidden and old.hidden
             past.append(old)
             puts[_PAST + write.key] = _write_past(history)
             deletes.append(_NOW + write.key)
@@ -430,13 +439,13 @@ def _erased(past: _PastEntries, version: int) -> _PastEntries:
             entries.append(structs.replace(entry, value=None, erased=True))
         elif entry.version > version:
             entries.append(entry)
-    return _PastEntries(entries, past.since)
+    return structs.replace(past, entries=entries)
 
 
 def _write_past(past: _PastEntries) -> bytes:
     kept = past.entries[-FORMER_VALUES:]
     while True:
-        data = encode(_PastEntries(kept, past.since))
+        data = encode(structs.replace(past, entries=kept))
         if len(data) <= LARGE or len(kept) == 1:
             return data
         del kept[0]
