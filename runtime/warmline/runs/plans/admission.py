@@ -16,7 +16,7 @@ from warmline.base.workers import TooSlow
 from warmline.dispatch.registry import Registry
 from warmline.dispatch.schemas.names import legal_property
 from warmline.dispatch.tool import RegisteredTool, describe_mismatch
-from warmline.runs.plans.plan import Findings, Plan, PlanStep, parse
+from warmline.runs.plans.plan import Findings, Plan, PlanStep, has_long_paths, parse
 
 # Whether one of these applies may depend on a value that is not known yet.
 _CONDITIONAL = frozenset({"then", "else", "dependentSchemas", "dependencies"})
@@ -35,10 +35,11 @@ async def admit(
 ) -> tuple[Plan, tuple[str, ...]]:
     """The checked plan, and the full names of its tools. Raises `InvalidPlan`, `Denied` or `TooLarge`.
 
-    A `large` plan is checked off the event loop. With `only`, just those steps are checked against the
-    registry. The steps of a server that is down cannot be checked, and fail when their turn comes.
+    A `large` plan, or one with long paths, is checked off the event loop. With `only`, just those steps are
+    checked against the registry. The steps of a server that is down cannot be, and fail in their turn.
     `on_denied` hears of the tool, and the arguments as written, for which the plan is denied.
     """
+    large = large or has_long_paths(text)
     findings = Findings()
     plan = await run_in_thread_if(large, parse, text, max_steps, findings)
     steps = [step for step in plan.steps.values() if only is None or step.id in only]

@@ -25,6 +25,8 @@ _RESERVED_IN_UNDO = _RESERVED | {"args", "result"}
 _STEP_ID = re.compile(r"[^\[\]\x00-\x1f]{1,200}")
 _LISTED = 100
 _HINTED = 20
+_LONG_PATHS = 2000
+"""Characters, which take a few milliseconds to compile."""
 
 
 class _PlanText(Section, frozen=True, kw_only=True):
@@ -121,6 +123,20 @@ class Findings:
             more = f"\n- and {len(self.problems) - _LISTED} more"
         problems = [{"path": list(at), "message": message} for at, message in shown]
         raise InvalidPlan(f"The plan cannot run, and no tool was called:{lines}{more}", problems=problems)
+
+
+def has_long_paths(text: Json) -> bool:
+    """Whether the plan's paths, taken together, are slow to parse. It goes through all of the plan."""
+    paths = set()
+    pending = [text]
+    for value in pending:
+        if isinstance(value, list):
+            pending += value
+        elif isinstance(value, dict):
+            pending += value.values()
+            if ("$from" in value or "$handle" in value) and isinstance(value.get("path"), str):
+                paths.add(value["path"])
+    return sum(map(len, paths)) > _LONG_PATHS
 
 
 def parse(text: Json, max_steps: int, findings: Findings) -> Plan:
