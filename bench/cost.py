@@ -206,6 +206,7 @@ REQUESTS = {
     "runs.list, by status": lambda s, _: {"status": "needs_attention"},
     "runs.watch": lambda s, _: {"run": s.run()},
     "runs.cancel": lambda s, _: {"run": s.run()},
+    "runs.preview": lambda s, _: {"run": s.run(FAIL), "action": "resume"},
     "runs.resume": lambda s, _: {"run": s.run(FAIL)},
     "runs.rollback": lambda s, _: {"run": s.run()},
     "questions.list": lambda s, _: s.halfway("questions.list", status="all"),
