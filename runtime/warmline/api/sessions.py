@@ -112,7 +112,9 @@ class SessionHandlers:
         )
         system = None
         if params.system is not None:
-            system = _system(params.format, params.system)
+            system = await run_in_thread_if(
+                values.is_large(params.system), _system, params.format, params.system
+            )
         session = await self._sessions.open(client.caller, params.session, params.owner)
         addition = Addition(messages, system, params.window, params.key, params.if_length)
         return {"length": await self._history.append(session, addition)}

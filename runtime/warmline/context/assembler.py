@@ -124,13 +124,18 @@ class Assembler:
         )
         memo = self._memos.take(loaded, request.format)
         tools, offered, warning = await self._tools(caller, request, loaded)
+        large = values.is_large([entry.value for entry in (*own_state, *shared_state)])
         many = len(own_state) + len(shared_state) > 200
-        lines = await run_in_thread_if(many, tail.state_lines, own_state, shared_state, request.sources)
+        lines = await run_in_thread_if(
+            large or many, tail.state_lines, own_state, shared_state, request.sources
+        )
         budget = (request.budget or loaded.head.window or self._settings().window) - request.reserve
         recalled = await self._recall(loaded, request, budget)
         state_keys = await self._state_keys(caller, request, own_state, (item for _, item in recalled))
         lines += tail.memory_lines(recalled, state_keys)
-        lines += tail.transient_lines(request.transient)
+        lines += await run_in_thread_if(
+            values.is_large(list(request.transient)), tail.transient_lines, request.transient
+        )
         draft = AssemblyRecord(
             at=time.time(),
             format=request.format,

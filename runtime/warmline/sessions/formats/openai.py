@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from warmline.base import values
+from warmline.base import pieces, values
 from warmline.base.errors import InvalidRequest, WarmlineError
 from warmline.base.values import Json, Object
 from warmline.sessions import wording
@@ -135,7 +135,7 @@ def _read_call(call: Object, path: str) -> ToolCall:
 def read_arguments(written: str) -> Json:
     """The object that the model wrote, or else its text."""
     try:
-        args = values.decode(written.strip(_JSON_SPACE) or "{}")
+        args = pieces.decode(written.strip(_JSON_SPACE).encode() or b"{}")
         values.check(args, _MAX_DEPTH)
     except (msgspec.DecodeError, ValueError, RecursionError, WarmlineError):
         return written
