@@ -2,21 +2,16 @@
 
 import json
 import re
-import resource
 import socket
-import sys
 from contextlib import closing
 from uuid import uuid4
 
-import psutil
 import pytest
 
 from tests.harness import ROOT, Daemon, Failure, Line, alive, until
+from tests.promises.caps import DOUBLING, ENDLESS, MB, cap, workers
 from tests.shop import Shop
 
-MB = 2**20
-DOUBLING = "|".join(["[@,@]"] * 40)
-ENDLESS = f"({DOUBLING}) == ({DOUBLING})"
 PASSWORD = {"type": "string", "pattern": r"(?=.*\d)(?=.*[A-Z]).{8,}"}
 DEFINITIONS = {
     "charge": {"inputSchema": {"properties": {"value": PASSWORD, "n": {"type": "integer"}}}},
@@ -34,17 +29,12 @@ LIMITS = {
 
 @pytest.fixture(scope="module")
 def capped(tmp_path_factory):
-    """A daemon that may take 512 MB more than it starts with, and a minute's processor time."""
     shop = Shop(tmp_path_factory.mktemp("limits"))
     server = shop.server(env={"SHOP_DEFINITIONS": json.dumps(DEFINITIONS)}, tools=RULES)
     config = {"servers": {"shop": server}, "limits": LIMITS, "drain": 0}
     with closing(Daemon(shop.folder, config, fork=True)) as running:
         running.start().call("shop__echo")
-        if sys.platform == "linux":
-            pid = running.process.pid
-            most = psutil.Process(pid).memory_info().data + 512 * MB
-            resource.prlimit(pid, resource.RLIMIT_DATA, (most, most))
-            resource.prlimit(pid, resource.RLIMIT_CPU, (60, 60))
+        cap(running.process.pid)
         yield running
         assert [entry for entry in running.log() if "exception" in entry] == []
 
@@ -223,12 +213,8 @@ def test_slow_work_holds_up_no_other_namespace_and_ends_when_cancelled(daemon, s
     handle = line.call("shop__echo", {"value": [1]}, select="[0]")["handle"]
     requests = [line.send("results.get", handle=handle, path=ENDLESS) for _ in range(10)]
 
-    def workers():
-        children = psutil.Process(patient.process.pid).children()
-        return [child.pid for child in children if "warmline.base.worker" in " ".join(child.cmdline())]
-
-    until(lambda: len(workers()) == 2, "two workers")
-    busy = workers()
+    until(lambda: len(workers(patient)) == 2, "two workers")
+    busy = workers(patient)
     other = patient.connect(namespace="other")
     assert other.call("shop__echo", {"value": ROWS}, select="sum([].id)")["value"] == sum(range(20_000))
     for request in requests:
