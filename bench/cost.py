@@ -9,8 +9,12 @@ daemon, in all its threads, for one request. That of Redis is not counted.
 These are known to grow, and with what:
 
 - A listing whose `offset` is a count: that count. One for a token with a grant: the entries it may not see.
-- `context.assemble`, `context.explain`, `context.transcript` and `handoff.open`: the keys of the session's
-  and the namespace's state, hidden ones too. `state.list` of a session, on SQLite: that session's keys.
+- `context.assemble` and `handoff.open`: the session's keys of state, and the namespace's that are pinned or
+  not hidden. After a start, or a new key of that kind, they read the hidden ones too, once.
+- `context.explain`, of a text that the model did not see: all the state and facts that it may search.
+- `state.list` of a session, on SQLite: that session's keys.
+- Deleting a namespace's key: the sessions assembled since it was written, which hold copies. Unless it was
+  always hidden, also those appended to since, and every session if it is older than `retention.assemblies`.
 - `memory.entity` and `memory.history`: that entity's facts, or that key's values.
 - `memory.forget`, and deleting a session that a recall has indexed: the namespace's search index.
 - A namespace's first `memory.recall`: the messages that are not indexed yet.
@@ -58,6 +62,7 @@ class Subject:
         self.daemon = Daemon(folder, config)
         self.size = size
         self.numbers = count()
+        self.old_jobs = count(2)
         self.cursors = {}
 
     def fill(self):
@@ -236,6 +241,7 @@ REQUESTS = {
     "state.commit": lambda s, _: {"writes": [{"key": "k", "value": 1}]},
     "state.list": lambda s, _: s.halfway("state.list"),
     "state.delete": lambda s, _: {"prefix": "k"},
+    "state.delete, an old key": lambda s, _: {"key": f"job/{next(s.old_jobs)}"},
     "state.watch": lambda s, _: {"key": "job/1"},
     "context.assemble": lambda s, _: {"session": s.session()},
     "context.get": lambda s, _: {"session": s.assembled()},
