@@ -74,10 +74,11 @@ def test_loop_goes_through_little_of_a_long_text(probed, name):
 def test_long_arguments_of_a_call_are_decoded_in_pieces(monkeypatch):
     """The decoder keeps the interpreter, even in a thread."""
     lengths = []
+    decode_whole = values.decode
 
     def decode(data):
         lengths.append(len(data))
-        return json.loads(bytes(data))
+        return decode_whole(data)
 
     monkeypatch.setattr(values, "decode", decode)
     args = {"rows": ["x" * 100] * 20_000}
