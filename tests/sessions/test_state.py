@@ -187,12 +187,24 @@ def test_deleting_leaves_no_value_in_the_stores_files(running, wl, scope):
     wl.ask("state.set", key="job/expired", value="zebra", ttl="1ms", **scope)
     wl.ask("state.delete", key="one", **scope)
     wl.ask("state.commit", writes=[{"key": "committed", "delete": True}], **scope)
+    wl.ask("state.delete", key="job/a", **scope)
     wl.ask("state.delete", prefix="job/", **scope)
     assert not any(b"zebra" in path.read_bytes() for path in running.state_dir.glob("store.db*"))
     assert wl.ask("context.explain", session="s", text="giraffe", assembly=assembly)["verdict"] == "present"
     assert wl.ask("context.explain", session="s", text="job/a")["verdict"] == "stale"
     assert "giraffe" in str(wl.ask("context.assemble", session="s", format="anthropic")["messages"])
     assert wl.ask("state.set", key="one", value=1, if_version=0, **scope) == {"version": 7}
+
+
+def test_value_that_was_shown_is_erased_from_a_fork_though_its_key_has_long_been_hidden(running, wl):
+    wl.ask("state.set", key="k", value="zebra")
+    wl.ask("sessions.append", session="s", messages=[{"role": "user", "content": "go"}])
+    wl.ask("context.assemble", session="s", format="anthropic")
+    wl.ask("sessions.fork", session="s", into="fork")
+    for n in range(FORMER_VALUES + 1):
+        wl.ask("state.set", key="k", value=n, hidden=True)
+    wl.ask("state.delete", key="k")
+    assert not any(b"zebra" in path.read_bytes() for path in running.state_dir.glob("store.db*"))
 
 
 @pytest.fixture
@@ -217,6 +229,15 @@ async def test_writers_that_share_only_the_store_never_share_a_version(store):
     assert sorted(each["k"] for each in made) == list(range(1, 21))
 
 
+async def test_model_gets_a_key_that_another_writer_adds_among_many_hidden_ones(store):
+    reader, writer = state_on(store), state_on(store)
+    await writer.commit("n", None, [Write(f"job/{n}", n, hidden=True) for n in range(500)])
+    await reader.for_model("n")
+    assert len(await reader.for_model("n")) == 200
+    await writer.commit("n", None, [Write("new", 1)])
+    assert "new" in [entry.key for entry in await reader.for_model("n")]
+
+
 async def test_write_cannot_bring_a_deleted_session_back(store):
     session = await born(store, "s")
     await store.commit(Commit(session.partition, drop=True))
@@ -230,7 +251,7 @@ async def test_a_few_former_values_are_kept_with_why_they_ended(store):
     for write in [*(Write("k", n) for n in range(10)), Write("k", delete=True), Write("t", 0, ttl=1e-9)]:
         await state.commit("n", None, [write])
     replaced = [(n, "replaced") for n in range(10 - FORMER_VALUES, 9)]
-    former = await state.former("n", None)
+    former = await state.with_former("n", None, None)
     assert [(fact.value, fact.why) for fact in former] == [*replaced, (9, "deleted"), (0, "expired")]
     assert all(fact.ended >= fact.at for fact in former)
 
@@ -238,10 +259,10 @@ async def test_a_few_former_values_are_kept_with_why_they_ended(store):
 async def test_sweeping_expired_keys_keeps_their_past_and_their_versions(store):
     state = state_on(store)
     await state.commit("n", None, [Write(f"k{n}", n, ttl=1e-9) for n in range(50)])
-    before = await state.former("n", None)
+    before = await state.with_former("n", None, None)
     assert await state.entries("n", None) == []
     assert await store.scan(Partition("state", "n", ""), "state/now/") == {}
-    assert await state.former("n", None) == before
+    assert await state.with_former("n", None, None) == before
     assert await state.commit("n", None, [Write("k0", 1)]) == {"k0": 2}
 
 

@@ -8,6 +8,7 @@ Erasing leaves it only their versions.
 from __future__ import annotations
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -25,6 +26,7 @@ from warmline.base.tasks import run_in_thread_if
 from warmline.base.values import LARGE, Json, encode, is_large
 from warmline.sessions.holds import Holds
 from warmline.sessions.identity import UID_RECORD, Session, version_of
+from warmline.sessions.shortlists import HIDDEN_KEYS, Shortlist, Shortlists
 from warmline.store.base import Commit, Partition, Record, Store, StoredRecord, retry_on_conflict
 
 KIND = "state"
@@ -36,6 +38,8 @@ RECORDS = "state/"
 CHANGED = "state/changed"
 """A record that each write renews, so that a copy of the scope's state can be checked."""
 
+_WIDENED = "state/widened"
+"""A namespace's mark for its shortlist: it is renewed when one more key matters to a model."""
 _NOW = "state/now/"
 _PAST = "state/past/"
 _SWEEP_AT = 32
@@ -64,6 +68,11 @@ class StateEntry(StoredRecord, tag="state-entry", kw_only=True):
     """The values before this version were deleted, expired or hidden, and not merely replaced."""
     erased: bool = False
 
+    @property
+    def matters_to_model(self) -> bool:
+        """Even a hidden key does if it is pinned, since that pins a session's key of its name."""
+        return self.pin or not self.hidden
+
     def as_of(self, now: float) -> StateEntry:
         """Itself, marked as ended if its time is up."""
         if self.why or self.expires is None or now < self.expires:
@@ -91,6 +100,8 @@ class _PastEntries(StoredRecord, tag="state-past"):
     entries: list[StateEntry]
     since: float = 0
     """No value that has yet to be erased was written earlier, even one that is no longer among these."""
+    all_hidden: bool = False
+    """Each value that has yet to be erased is known to have been hidden, even such a one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +111,8 @@ class DeletedValues:
     """For each key, the last of them."""
     since: float
     """None was written earlier."""
+    all_hidden: bool
+    """No model was shown any."""
 
     def include(self, scope: str, key: str, version: int) -> bool:
         return scope == self.scope and version <= self.versions.get(key, -1)
@@ -132,6 +145,7 @@ class StateStore:
         self.on_erase: list[Callable[[str, Session | None, DeletedValues], Awaitable[None]]] = []
         """For whoever keeps copies of values. `erase` waits for each."""
         self._locks: WeakValueDictionary[tuple[Partition, str], asyncio.Lock] = WeakValueDictionary()
+        self._shortlists = Shortlists()
 
     async def get(self, namespace: str, session: Session | None, key: str) -> StateEntry | None:
         found = await read_current(self._store, scope_partition(namespace, session), [key], "")
@@ -141,6 +155,40 @@ class StateStore:
         """The live entries, in the order of their keys."""
         found = await read_current(self._store, scope_partition(namespace, session), None, prefix)
         return await self._live(namespace, session, found)
+
+    async def named(self, namespace: str, session: Session | None, keys: Sequence[str]) -> list[StateEntry]:
+        """The live entries of those keys."""
+        found = await read_current(self._store, scope_partition(namespace, session), keys, "")
+        return [entry for entry in found if not entry.why]
+
+    async def for_model(self, namespace: str) -> list[StateEntry]:
+        """As the namespace's `entries`, but of very many hidden keys it has only some, and those pinned."""
+        shortlist = self._shortlists.get(namespace)
+        found = None
+        if shortlist:
+            found = await self._read_shortlist(namespace, shortlist)
+        if found is None:
+            found = await self._read_all(namespace)
+        return await self._live(namespace, None, found)
+
+    async def _read_shortlist(self, namespace: str, shortlist: Shortlist) -> list[StateEntry] | None:
+        """None if it is out of date."""
+        keys = [_WIDENED, *(_NOW + key for key in shortlist.keys)]
+        mark, *stored = await self._store.get(scope_partition(namespace, None), keys)
+        found = [record for record in stored if record]
+        if (mark.value if mark else None) != shortlist.mark or len(stored) - len(found) > HIDDEN_KEYS // 2:
+            return None
+        return _as_of_now(await _decode(found, _read_entry))
+
+    async def _read_all(self, namespace: str) -> list[StateEntry]:
+        partition = scope_partition(namespace, None)
+        [mark] = await self._store.get(partition, [_WIDENED])
+        found = await read_current(self._store, partition, None, "")
+        needed = [entry.key for entry in found if entry.matters_to_model]
+        hidden = [entry for entry in found if not entry.matters_to_model]
+        hidden.sort(key=lambda entry: -entry.at)
+        self._shortlists.renew(namespace, mark.value if mark else None, needed, [each.key for each in hidden])
+        return found
 
     async def following(
         self, namespace: str, session: Session | None, prefix: str, after: str | None, page: int
@@ -158,13 +206,13 @@ class StateStore:
             last = next(reversed(found))
             page = min(page * 8, _PAGE)
 
-    async def former(self, namespace: str, session: Session | None) -> list[StateEntry]:
-        """The last few replaced, deleted and expired values of each key, by key and then oldest first."""
+    async def with_former(
+        self, namespace: str, session: Session | None, keys: Sequence[str] | None
+    ) -> list[StateEntry]:
+        """The last few values of those keys or, given None, of all. They are by key, then oldest first."""
         partition = scope_partition(namespace, session)
-        stored = await read_current(self._store, partition, None, "")
-        return [
-            entry for entry in await read_with_past(self._store, partition, None, "", stored) if entry.why
-        ]
+        stored = await read_current(self._store, partition, keys, "")
+        return await read_with_past(self._store, partition, keys, "", stored)
 
     async def commit(
         self, namespace: str, session: Session | None, writes: Sequence[Write]
@@ -211,13 +259,15 @@ class StateStore:
             await self._sweep(namespace, session, expired)
         versions = {}
         since = inf
+        all_hidden = True
         for past in await _read(self._store, partition, _PAST, keys, prefix, _read_past):
             if version := _last_unerased(past):
                 versions[past.entries[0].key] = version
                 since = min(since, past.since)
+                all_hidden = all_hidden and past.all_hidden
         if not versions:
             return
-        deleted = DeletedValues("session" if session else "namespace", versions, since)
+        deleted = DeletedValues("session" if session else "namespace", versions, since, all_hidden)
         for erase_copies in self.on_erase:
             await erase_copies(namespace, session, deleted)
 
@@ -325,7 +375,10 @@ def _decide(
                 live = old
                 old = structs.replace(old, ended=now, why="deleted" if write.delete else "replaced")
             if all(entry.erased for entry in past):
-                history.since = old.at if past or old.version == 1 else 0
+                is_first = bool(past) or old.version == 1
+                history.since = old.at if is_first else 0
+                history.all_hidden = is_first
+            history.all_hidden = history.all_hidden and old.hidden
             past.append(old)
             puts[_PAST + write.key] = _write_past(history)
             deletes.append(_NOW + write.key)
@@ -338,6 +391,8 @@ def _decide(
             elif past:
                 entry.first_version = entry.version
             puts |= records([entry])
+            if partition.kind == KIND and entry.matters_to_model and not (live and live.matters_to_model):
+                puts[_WIDENED] = os.urandom(8).hex().encode()
         elif live:
             versions[write.key] = live.version
     checks = {key: version_of(record) for key, record in found.items()}
@@ -384,13 +439,13 @@ def _erased(past: _PastEntries, version: int) -> _PastEntries:
             entries.append(structs.replace(entry, value=None, erased=True))
         elif entry.version > version:
             entries.append(entry)
-    return _PastEntries(entries, past.since)
+    return structs.replace(past, entries=entries)
 
 
 def _write_past(past: _PastEntries) -> bytes:
     kept = past.entries[-FORMER_VALUES:]
     while True:
-        data = encode(_PastEntries(kept, past.since))
+        data = encode(structs.replace(past, entries=kept))
         if len(data) <= LARGE or len(kept) == 1:
             return data
         del kept[0]
