@@ -103,8 +103,12 @@ def test_client_watches_a_thousand_resources(capped):
     with closing(Line(running.socket)) as client:
         client.ask("mcp.attach")
         client.ask("initialize", **HELLO)
-        for number in range(1000):
+        for number in range(990):
             client.ask("resources/subscribe", uri=f"notes://{number}")
+        together = [client.send("resources/subscribe", uri=f"notes://late-{number}") for number in range(30)]
+        while len(client.replies) < len(together):
+            client.read()
+        assert sum("result" in reply for reply in client.replies.values()) == 10
         assert client.refused("resources/subscribe", uri="notes://more").kind == "overloaded"
         client.ask("resources/unsubscribe", uri="notes://0")
         client.ask("resources/subscribe", uri="notes://more")
@@ -223,6 +227,21 @@ def test_value_that_the_store_cannot_hold_is_refused(capped, store, shop):
         assert line.refused(method, **params).kind == "too_large"
     assert shop.calls() == []
     assert line.ask("state.set", key="k", value=1) == {"version": 1}
+
+
+@shows("A stored value")
+def test_result_that_the_store_cannot_hold_stalls_neither_its_run_nor_its_key(capped, store, shop):
+    _, line = capped(lowered=True, servers={"shop": shop.server(tools={"big": {"effect": "write"}})}, **store)
+    args = {"size": 2 * MB}
+    assert len(line.call("shop__big", args, key="once")["value"]) == 2 * MB
+    again = line.call("shop__big", args, key="once")
+    assert (again["value"], again["warning"]["kind"]) == (None, "too_large")
+    plan = {"steps": {"a": {"tool": "shop__big", "args": args}}, "output": {"$from": "a"}}
+    report = line.run(plan)
+    assert (report["status"], len(report["output"])) == ("succeeded", 2 * MB)
+    stored = line.ask("runs.get", run=report["run"])
+    assert (stored["status"], stored["steps"]["a"]["warning"]["kind"]) == ("succeeded", "too_large")
+    assert len(shop.calls("big")) == 2
 
 
 def write_long(path, opening, size):

@@ -23,6 +23,7 @@ from warmline.base.errors import (
     Conflict,
     NotFound,
     OutcomeUnknown,
+    TooLarge,
     Unavailable,
     WarmlineError,
     from_kind,
@@ -33,6 +34,7 @@ from warmline.config.settings import Effect
 from warmline.dispatch.call import Call, Key, Outcome, in_doubt, refused
 from warmline.dispatch.effects import TRAITS
 from warmline.dispatch.tool import RegisteredTool
+from warmline.mcp.results import from_value
 from warmline.results.handles import ResultStore
 from warmline.store.base import (
     CheckFailed,
@@ -392,7 +394,10 @@ class Keys:
             head = structs.replace(head, warning=sent.warning)
             if not values.is_large(sent.result):
                 return structs.replace(head, result=sent.result)
-            handle = await self._results.put(partition.namespace, sent.result, partition)
+            try:
+                handle = await self._results.put(partition.namespace, sent.result, partition)
+            except TooLarge as error:  # As with a reply that is too large, a repeat learns that it succeeded.
+                return structs.replace(head, result=from_value(None), warning=error.brief())
             return structs.replace(head, handle=handle)
         if sent is None or sent.error is None or not head.may_have_been_sent:
             return head

@@ -8,6 +8,7 @@ depends on no decision of the scheduler's. For code, each batch also carries the
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from math import inf
 from typing import Any
@@ -17,7 +18,7 @@ from msgspec import structs
 
 from warmline.base import values
 from warmline.base.caller import Caller, Ticket, handoff_session
-from warmline.base.errors import NotFound
+from warmline.base.errors import NotFound, TooLarge
 from warmline.base.tasks import run_in_thread_if
 from warmline.base.values import Json, Object
 from warmline.base.workspace import Workspace
@@ -29,6 +30,8 @@ from warmline.runs.script import CallSite, CodeText, Observation, ScriptState, s
 from warmline.store.base import Partition, Store, StoredRecord
 
 LOG = "steps"
+_LONG_START = 4096
+"""Bytes of a stored plan, whose paths may then take milliseconds to compile."""
 INLINE = 32 * 1024
 """A larger value is stored once, under a handle, and not in each run that has it."""
 
@@ -151,7 +154,11 @@ async def batch_of(
     expansions = {node.id: [item.item for item in node.items or ()] for node in expanded}
     for state in states:
         if state.value is not None:
-            state.value, state.handle = await _shrink(state.value, run, results)
+            try:
+                state.value, state.handle = await _shrink(state.value, run, results)
+            except TooLarge as error:  # To try again would stall the run for good.
+                state.value = None
+                state.warning = error.brief()
     parts = _take_out_parts(states, run)
     return {LOG: [values.encode(StepBatch(expansions, states, progress, parts))]}
 
@@ -160,7 +167,9 @@ async def output_of(run: RunState, results: ResultStore) -> dict[str, bytes]:
     """The record of a run's output, if it needs one."""
     if run.has_default_output:
         return {}
-    value, handle = await _shrink(run.output, run, results)
+    value = handle = None
+    with suppress(TooLarge):  # Only its first caller gets an output that the store cannot hold.
+        value, handle = await _shrink(run.output, run, results)
     printed = run.code.printed if run.code else ""
     return {"output": values.encode(OutputRecord(value, handle, printed))}
 
@@ -182,7 +191,8 @@ async def load(partition: Partition, store: Store, results: ResultStore) -> RunS
             if state.handle not in stored:
                 stored[state.handle] = await results.get(partition.namespace, state.handle)
             state.value = stored[state.handle]
-    run = await run_in_thread_if(large, _build, partition, head.value, start.value, latest)
+    slow_to_parse = len(start.value) > _LONG_START
+    run = await run_in_thread_if(large or slow_to_parse, _build, partition, head.value, start.value, latest)
     if run.has_default_output:
         run.output = run.values()
     elif output:

@@ -47,9 +47,9 @@ class Notifications:
 
     async def subscribe(self, client: GatewayClient, request: McpRequest) -> Object:
         uri = text_param(request.params, "uri")
-        if len(client.watched) >= MAX_WATCHED:
-            raise Overloaded(f"This client watches {MAX_WATCHED} resources. Unsubscribe from some.")
+        _check_room(client, uri)
         source, _ = await self._resources.ask_owner(client, uri, "resources/subscribe", request)
+        _check_room(client, uri)  # Its other requests may have taken the room meanwhile.
         client.watched[uri] = source.name
         return {}
 
@@ -115,3 +115,8 @@ class _ChangeForwarder:
                     await ask(source, "resources/subscribe", {"uri": uri}, client.caller, client.session)
         finally:
             del self._renewals[source.name]
+
+
+def _check_room(client: GatewayClient, uri: str) -> None:
+    if len(client.watched) >= MAX_WATCHED and uri not in client.watched:
+        raise Overloaded(f"This client watches {MAX_WATCHED} resources. Unsubscribe from some.")
