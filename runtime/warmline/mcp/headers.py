@@ -80,7 +80,10 @@ def check(
 ) -> None:
     """Raise `RemoteError` with code `MISMATCH` unless each header's lines say what the body says."""
     for field in _fields(method, params, mirrored):
-        if fault := _disagreement(field, lines_of(field.header.lower())):
+        lines = lines_of(field.header.lower())
+        if lines == [field.text] and not lines[0].startswith("=?"):
+            continue
+        if fault := _disagreement(field, lines):
             raise RemoteError.of(MISMATCH, f"The {field.header} header {fault}. Make it agree with the body.")
 
 

@@ -224,7 +224,7 @@ class Peer:
                 return
         if "method" in message:
             self._on_call(message["method"], message.get("params"), request_id)
-        elif message.get("result") is None and isinstance(message.get("error"), dict):
+        elif "error" in message and message.get("result") is None and isinstance(message["error"], dict):
             self.fail(request_id, RemoteError(message["error"]))
         elif "result" in message:
             if reply := self._awaiting(request_id):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
+
+from msgspec import Struct
 
 from warmline.base.values import Json, Object
 from warmline.runs.plans.plan import Plan
@@ -13,15 +14,13 @@ from warmline.runs.script import CallSite
 from warmline.upstream.sending import LateReply
 
 
-@dataclass(slots=True)
-class Began:
+class Began(Struct):
     """The run starts, or goes on from the state that its steps are in."""
 
     at: float
 
 
-@dataclass(slots=True)
-class Expanded:
+class Expanded(Struct):
     """A `for_each` step's list is known."""
 
     at: float
@@ -29,8 +28,7 @@ class Expanded:
     items: list[Json]
 
 
-@dataclass(slots=True)
-class AboutToWrite:
+class AboutToWrite(Struct):
     """A step's write, or its undo, is sent once this is recorded."""
 
     at: float
@@ -38,8 +36,7 @@ class AboutToWrite:
     intent: Intent
 
 
-@dataclass(slots=True)
-class Ended:
+class Ended(Struct):
     at: float
     node: Node
     status: StepStatus
@@ -55,16 +52,14 @@ class Ended:
     """Of a call that failed."""
 
 
-@dataclass(slots=True)
-class UndoEnded:
+class UndoEnded(Struct):
     at: float
     node: Node
     undoing: Undoing
     late: LateReply | None = None
 
 
-@dataclass(slots=True)
-class Asked:
+class Asked(Struct):
     """The step's call, or its undo, cannot go on until a person answers."""
 
     at: float
@@ -72,8 +67,7 @@ class Asked:
     question: str
 
 
-@dataclass(slots=True)
-class InputAsked:
+class InputAsked(Struct):
     """The server of the step's call, or of its undo, has asked a person. That call is still in flight."""
 
     at: float
@@ -81,8 +75,7 @@ class InputAsked:
     question: str
 
 
-@dataclass(slots=True)
-class InputEnded:
+class InputEnded(Struct):
     """The question is answered, or the server has stopped waiting for it."""
 
     at: float
@@ -90,14 +83,12 @@ class InputEnded:
     question: str
 
 
-@dataclass(slots=True)
-class QuestionClosed:
+class QuestionClosed(Struct):
     at: float
     node: Node
 
 
-@dataclass(slots=True)
-class AnsweredLate:
+class AnsweredLate(Struct):
     """A write or an undo that timed out has got its answer."""
 
     at: float
@@ -110,8 +101,7 @@ class AnsweredLate:
     warning: Object | None
 
 
-@dataclass(slots=True)
-class CancelAsked:
+class CancelAsked(Struct):
     at: float
 
 
@@ -119,8 +109,7 @@ CodeCall: TypeAlias = tuple[str, CallSite, Object]
 """A step's id, where the code made it, and its arguments."""
 
 
-@dataclass(slots=True)
-class CodeWaits:
+class CodeWaits(Struct):
     """The code can go no further until a step or a sleep ends. Any replay is over by now."""
 
     at: float
@@ -130,8 +119,7 @@ class CodeWaits:
     """Only a step that has yet to end can move it on."""
 
 
-@dataclass(slots=True)
-class CodeEnded:
+class CodeEnded(Struct):
     at: float
     status: Literal["succeeded", "failed", "diverged"]
     output: Json = None
@@ -157,16 +145,14 @@ Event: TypeAlias = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Verdict:
+class Verdict(Struct, frozen=True):
     """What someone found out about a call whose outcome Warmline does not know."""
 
     status: Literal["succeeded", "failed"]
     value: Json = None
 
 
-@dataclass(slots=True)
-class Recovered:
+class Recovered(Struct):
     """The run's daemon is gone, and this one takes over."""
 
     cancel_asked: bool
@@ -174,8 +160,7 @@ class Recovered:
     """It has been recovered too often, and ends as it stands."""
 
 
-@dataclass(slots=True)
-class ResumeAsked:
+class ResumeAsked(Struct):
     plan: Plan | None
     """The run's plan with its new or mended steps, if it has any."""
     redo: Collection[str]
@@ -183,8 +168,7 @@ class ResumeAsked:
     verdicts: Mapping[str, Verdict]
 
 
-@dataclass(slots=True)
-class RollbackAsked:
+class RollbackAsked(Struct):
     to: str | None
     verdicts: Mapping[str, Verdict]
 
@@ -193,90 +177,77 @@ StoredRunEvent: TypeAlias = Recovered | ResumeAsked | RollbackAsked | AnsweredLa
 """What can happen to a run that nobody drives."""
 
 
-@dataclass(slots=True)
-class Start:
+class Start(Struct):
     """Carry the step out, and answer with `Expanded`, `Asked` or `Ended`."""
 
     node: Node
 
 
-@dataclass(slots=True)
-class StartUndo:
+class StartUndo(Struct):
     """Undo the step's write, and answer with `Asked` or `UndoEnded`."""
 
     node: Node
 
 
-@dataclass(slots=True)
-class Stop:
+class Stop(Struct):
     """Interrupt the step. It still answers with `Ended`."""
 
     node: Node
 
 
-@dataclass(slots=True)
-class StartCode:
+class StartCode(Struct):
     """Run the code, and answer with `CodeWaits` each time that it waits, and at last with `CodeEnded`."""
 
 
-@dataclass(slots=True)
-class StopCode:
+class StopCode(Struct):
     """End the code where it is. It gets no exception, and so makes no further call."""
 
 
-@dataclass(slots=True)
-class StopInnerRun:
+class StopInnerRun(Struct):
     """Cancel the run that a step has started."""
 
     run: str
 
 
-@dataclass(slots=True)
-class AwaitAnswer:
+class AwaitAnswer(Struct):
     """Answer with `QuestionClosed` once the question is."""
 
     node: Node
     question: str
 
 
-@dataclass(slots=True)
-class Withdraw:
+class Withdraw(Struct):
     """The question no longer matters."""
 
     question: str
     why: str = "Its run was stopped."
 
 
-@dataclass(slots=True)
-class Announce:
+class Announce(Struct):
     """The step has a new status, for watchers to hear. Unless that is `running`, record it too."""
 
     node: Node
     status: StepStatus
 
 
-@dataclass(slots=True)
-class AnnounceRun:
+class AnnounceRun(Struct):
     """The run has begun to wait for a person, or goes on."""
 
     status: Literal["waiting", "running"]
 
 
-@dataclass(slots=True)
-class RecordStep:
+class RecordStep(Struct):
     """The step has changed, but not its status."""
 
     node: Node
     expanded: bool = False
 
 
-@dataclass(slots=True)
-class RecordHead:
+class RecordHead(Struct):
     """The run's head has changed."""
 
 
-@dataclass(slots=True)
-class Finish:
+class Finish(Struct):
     """Nothing is running and nothing more will."""
 
     status: RunStatus

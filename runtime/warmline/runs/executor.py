@@ -6,11 +6,11 @@ import asyncio
 import dataclasses
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, TypeAlias
 
 import structlog
+from msgspec import Struct
 from msgspec.structs import replace
 
 from warmline.base import paths, references, values, workers
@@ -51,8 +51,7 @@ class CallPath(Protocol):
         """The outcome, if it is known at once."""
 
 
-@dataclass(slots=True)
-class _Recorder:
+class _Recorder(Struct):
     """Turns the call that is really sent into an intent, for the journal."""
 
     write: RecordIntent

@@ -64,8 +64,7 @@ class Undoing(Struct, frozen=True, omit_defaults=True):
         return Undoing("running", self.intent) if self.intent else None
 
 
-@dataclass(slots=True, eq=False)
-class Node:
+class Node(Struct, eq=False):
     """A step in a run, or one item of a `for_each` step. Only the scheduler changes it."""
 
     id: str

@@ -58,31 +58,28 @@ class NotSent:
     """Another attempt may get through."""
 
 
-class Answered:
+class Answered(Struct, eq=False):
     """The backend said how it went. This may be shared through the memo, so nobody changes it."""
 
-    __slots__ = ("_content", "_is_light", "asked", "error", "is_text", "result", "value", "warning")
+    result: Object
+    """As it came. Empty if the failure was not a result."""
+    error: WarmlineError | None = None
+    """The failure that it reported."""
+    warning: Object | None = None
+    """What is amiss with a write that succeeded, such as a value too large to pass on."""
+    asked: bool = False
+    """It may rest on what its caller was asked, so it is that caller's alone."""
+    value: Json = None
+    is_text: bool = True
+    """Its value is a text that is not large, and the result holds nothing else."""
+    _content: list[Json] | UnsetType | None = UNSET
+    _is_light: bool | None = None
 
-    value: Json
-    _content: list[Json] | UnsetType | None
-
-    def __init__(
-        self, result: Object, error: WarmlineError | None = None, warning: Object | None = None
-    ) -> None:
-        self.result = result
-        """As it came. Empty if the failure was not a result."""
-        text = results.only_text(result)
-        self.is_text = text is not None
-        """Its value is a text that is not large, and the result holds nothing else."""
-        self.value = text if self.is_text else results.value_of(result)
-        self._content = UNSET
-        self._is_light: bool | None = None
-        self.error = error
-        """The failure that it reported."""
-        self.warning = warning
-        """What is amiss with a write that succeeded, such as a value too large to pass on."""
-        self.asked = False
-        """It may rest on what its caller was asked, so it is that caller's alone."""
+    def __post_init__(self) -> None:
+        self.value = results.only_text(self.result)
+        if self.value is None:
+            self.is_text = False
+            self.value = results.value_of(self.result)
 
     @property
     def content(self) -> list[Json] | None:

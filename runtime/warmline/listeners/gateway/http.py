@@ -78,17 +78,19 @@ class McpEndpoint:
             # A revision that we do not know is refused as stateless, in a form that says which we do.
             if exchange.headers.get(_VERSION) not in _HANDSHAKE_HEADERS or protocol.VERSION in meta:
                 client = GatewayClient(caller, exchange.headers.get(_OUR_SESSION), only_server)
-                return self._post_stateless(exchange, message, client)
+                return self._post_stateless(exchange, message, meta, client)
             self._post_in_session(exchange, message, meta, caller, only_server)
         except WarmlineError as error:
             _refuse(exchange, error, message)
         return None
 
-    def _post_stateless(self, exchange: Exchange, message: Object, client: GatewayClient) -> Waiting:
+    def _post_stateless(
+        self, exchange: Exchange, message: Object, meta: Object, client: GatewayClient
+    ) -> Waiting:
         if not _is_request(message):
             exchange.respond(202, {})
             return None
-        check_envelope(_meta(message))
+        check_envelope(meta)
         tool = None
         if message["method"] == "tools/call":
             tool = self._gateway.known_tool(client, message["params"].get("name"))
@@ -109,7 +111,7 @@ class McpEndpoint:
     ) -> None:
         mirrored = tool.mirrored_args if tool else ()
         headers.check(exchange.header_lines, message["method"], message["params"], mirrored)
-        meta = _meta(message)
+        meta = message["params"]["_meta"]
         if tool and meta[protocol.VERSION] == protocol.STATELESS_VERSION:
             post = DirectPost(self._gateway, self._responses, exchange, client, None, True, message["id"])
             if post.start(message["params"], meta):

@@ -8,7 +8,8 @@ alone sends an unknown write again with its key.
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from warmline.base.errors import Cancelled, Conflict, InvalidRequest, OutcomeUnknown, ToolError, did_you_mean
 from warmline.base.references import references
@@ -259,7 +260,7 @@ class _Revision:
     def _clear(self, node: Node) -> None:
         """Make it as if it had never run."""
         blank = Node(node.id, node.step, node.parent, node.item, site=node.site)
-        for name in Node.__slots__:
+        for name in Node.__struct_fields__:
             setattr(node, name, getattr(blank, name))
         self.changed[node] = None
 
