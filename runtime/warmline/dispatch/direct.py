@@ -23,6 +23,7 @@ from warmline.dispatch.call import Call, Outcome
 from warmline.dispatch.call_log.log import CallLog
 from warmline.dispatch.check import check
 from warmline.dispatch.dispatcher import Dispatcher
+from warmline.dispatch.effects import Reach
 from warmline.dispatch.send import Sender, request_of
 from warmline.dispatch.tool import RegisteredTool
 from warmline.dispatch.upstream_server import UpstreamServer
@@ -83,11 +84,9 @@ class DirectCalls:
         self, call: Call, tool: RegisteredTool, door: Door, asked: object, peer: Replier, id: Id
     ) -> Underway | None:
         """For a call with no key and no timeout of its own. None if nothing was done."""
+        caller = call.caller
         try:
-            if (
-                call.session is not None
-                and self._owners.known_caller(call.caller, call.session) is not call.caller
-            ):
+            if call.session is not None and self._owners.known_caller(caller, call.session) is not caller:
                 return None
             if tool.checked(call.args) is not call.args:
                 return None
@@ -111,11 +110,11 @@ class DirectCalls:
             connection.release()
             self.admission.leave()
             return None
-        if request.writes and tool.policy.reach:
-            self.memo.begin_write(tool.policy.reach)
-        sent = _DirectCall(
-            self, door, asked, peer, id, call, tool, server, attempt, started, self.log.begin(call, tool)
-        )
+        reach = tool.policy.reach if request.writes else None
+        if reach:
+            self.memo.begin_write(reach)
+        began = self.log.begin(call, tool)
+        sent = _DirectCall(self, door, asked, peer, id, call, tool, server, attempt, reach, started, began)
         attempt.reply.add_done_callback(sent.on_reply)
         return sent
 
@@ -132,6 +131,8 @@ class _DirectCall(Struct, Underway, eq=False):
     tool: RegisteredTool
     server: UpstreamServer
     attempt: Attempt
+    reach: Reach | None
+    """What it keeps out of the memo, if it is a write."""
     started: float
     began: int
     """As the log has it."""
@@ -149,13 +150,11 @@ class _DirectCall(Struct, Underway, eq=False):
         calls = self.calls
         tool = self.tool
         request = attempt.request
-        if request.writes and tool.policy.reach:
-            calls.memo.end_write(tool.policy.reach)
+        if self.reach:
+            calls.memo.end_write(self.reach)
         reset = request.session is not None and self.server.was_reset(request.scope)
         outcome = Outcome(answer, request.writes, 1, False, reset)
         attempt.connection.release()
-        tool.usage.time(seconds)
-        calls.log.succeeded(self.call, tool, self.began)
         try:
             result = self.door.result_at_once(self.asked, tool, outcome)
         except Exception:
@@ -163,7 +162,9 @@ class _DirectCall(Struct, Underway, eq=False):
         else:
             calls.admission.leave()
             self.peer.finish(self.id, result)
-        if tool.policy.effect == "read":
+        tool.usage.time(seconds)
+        calls.log.succeeded(self.call, tool, self.began)
+        if not request.writes and tool.policy.effect == "read":
             calls.settler.compare(tool, request, answer, seconds)
 
     def hand_over(self) -> None:
@@ -180,13 +181,12 @@ class _DirectCall(Struct, Underway, eq=False):
         tool = self.tool
         sender = Sender.of_request(self.server, self.call, tool, self.attempt.request)
         sender.begun = self, self.started
-        if not sender.request.writes:
+        if self.reach is None:
             return await self.calls.settler.read(tool, sender)
         try:
             return await self.calls.settler.write(tool, sender)
         finally:
-            if tool.policy.reach:
-                self.calls.memo.end_write(tool.policy.reach)
+            self.calls.memo.end_write(self.reach)
 
     async def send(self, request: object) -> Sent:
         return await self.attempt.connection.send(self.attempt.request, self.attempt)

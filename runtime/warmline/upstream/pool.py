@@ -173,9 +173,15 @@ class Pool:
 
     # Lending connections to calls.
 
-    def take_free(self, session: Hashable) -> Connection | None:
+    def take_free(self, session: Hashable, *, for_waiter: bool = False) -> Connection | None:
         """As `acquire`, if that need not wait."""
-        return None if self._waiters else self._take(session)
+        if (self._waiters and not for_waiter) or self.in_flight >= self.server.concurrency:
+            return None
+        connection = self._least_busy() if session is None else self._connection_of(session)
+        if connection:
+            self.in_flight += 1
+            connection.in_flight += 1
+        return connection
 
     async def acquire(self, session: Hashable, deadline: float) -> Connection:
         """A connection to `release` after one call. Raises `Unavailable` or `Timeout`."""
@@ -204,28 +210,20 @@ class Pool:
         if self._waiters or self._drained:
             self._serve_waiters()
 
-    def _take(self, session: Hashable) -> Connection | None:
-        if self.in_flight >= self.server.concurrency:
-            return None
-        connection = self._least_busy() if session is None else self._connection_of(session)
-        if connection:
-            self.in_flight += 1
-            connection.in_flight += 1
-        return connection
-
     def _least_busy(self) -> Connection | None:
         """The pool grows if even that one has a call."""
+        most = self.server.pool.max
         best = None
-        opening = False
-        for slot in self._slots[: self.server.pool.max]:
+        may_grow = len(self._slots) < most
+        for slot in self._slots[:most]:
             connection = slot.connection
-            if connection is None or connection.closed.done():
-                opening = True
+            if connection and connection.usable:
+                if best is None or connection.in_flight < best.in_flight:
+                    best = connection
+            elif connection is None or connection.closed.done():
+                may_grow = False  # One is being opened.
                 slot.wanted.set()
-            elif connection.usable and (best is None or connection.in_flight < best.in_flight):
-                best = connection
-        busy = best is None or best.in_flight
-        if busy and not opening and len(self._slots) < self.server.pool.max and not self._closed:
+        if may_grow and (best is None or best.in_flight) and not self._closed:
             self._add_slot()
         return best
 
@@ -252,7 +250,7 @@ class Pool:
         while self._waiters:
             waiter, session = self._waiters[0]
             if not waiter.done():
-                if connection := self._take(session):
+                if connection := self.take_free(session, for_waiter=True):
                     waiter.set_result(connection)
                 elif session is not None and self._has_room():
                     # Only its own connection is held up, so those behind it need not wait.

@@ -16,6 +16,8 @@ from warmline.store.sqlite.database import Database
 MAX_BATCH = 512
 _WAL_CHECK_EVERY = 16
 _QUICK = 0.001
+_RESERVED_AT_ONCE = 1000
+"""Commit numbers. To store the counter with each commit would cost it one more page."""
 
 
 @dataclass(slots=True, eq=False)
@@ -32,6 +34,8 @@ class SqliteWriter:
     def __init__(self, database: Database, report: Callable[[list[Job]], object]) -> None:
         self._database = database
         self._number = database.opened_at
+        self._reserved = database.opened_at
+        """The stored counter. No commit has a higher number, and the next opening goes on from it."""
         self._report = report
         self._queue: SimpleQueue[Job | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="warmline-store-writer", daemon=True)
@@ -96,6 +100,7 @@ class SqliteWriter:
         db = self._database.writing
         commits = {job: job.work for job in batch if isinstance(job.work, Commit)}
         self._database.begin(durable=any(commit.durable for commit in commits.values()))
+        changes_before = db.total_changes
         before = self._number
         for job, commit in commits.items():
             try:
@@ -104,7 +109,10 @@ class SqliteWriter:
                 job.outcome = refusal.with_traceback(None)
             else:
                 job.outcome = self._number = self._number + 1
-        if self._number != before:
-            # This also makes a commit with no changes write a page, without which SQLite would not sync.
-            db.execute("UPDATE counter SET last_commit = ?", (self._number,))
+        reserved = self._reserved
+        # A commit with no changes must write a page too, or SQLite would not sync.
+        if self._number > reserved or (self._number > before and db.total_changes == changes_before):
+            reserved = max(reserved + 1, self._number + _RESERVED_AT_ONCE)
+            db.execute("UPDATE counter SET last_commit = ?", (reserved,))
         db.commit()
+        self._reserved = reserved
