@@ -19,6 +19,7 @@ ROWS = {
     row.__name__: row
     for row in (
         gateways.http,
+        gateways.pauses,
         gateways.stdio,
         calls.call,
         calls.memo,

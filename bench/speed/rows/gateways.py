@@ -4,11 +4,15 @@ Over HTTP each gateway is timed in the better of the two protocol eras. The clie
 a response at once, which spares mcp-compressor a 40 ms wait. mcp-proxy has no event store.
 """
 
+import asyncio
 import subprocess
 import sys
 from contextlib import AsyncExitStack
 from functools import partial
+from statistics import median
+from time import perf_counter
 
+from bench.speed.lines import compare
 from bench.speed.measure import best
 from bench.speed.processes import (
     ROOT,
@@ -20,10 +24,12 @@ from bench.speed.processes import (
     serving,
     tool_server,
 )
-from bench.speed.raw_clients import REVISIONS, http_client, stdio_client
+from bench.speed.raw_clients import HANDSHAKE, REVISIONS, http_client, stdio_client
 from bench.speed.rows.calls import echoing, latency_and_rate
 
 _RUST = ROOT / ".tools/rust-gateway/bin/mcp-compressor"
+_RUST_NAME = "mcp-compressor (Rust)"
+_PAUSE = 0.1
 _NODE = ROOT / ".tools/node-gateway/node_modules/.bin/mcp-proxy"
 
 
@@ -45,10 +51,48 @@ async def http(bench):
         figures = await bench.interleave(contenders)
     pair = partial(latency_and_rate, "`/mcp`", best(figures, "ours"), headline=True)
     return [
-        *pair("mcp-compressor (Rust)", best(figures, "rust"), 1.2, 1.3),
+        *pair(_RUST_NAME, best(figures, "rust"), 1.2, 1.3),
         *pair("mcp-proxy (Node)", best(figures, "node"), 4, 8),
         *pair("FastMCP proxy", best(figures, "fastmcp"), 6, 20),
     ]
+
+
+async def pauses(bench):
+    """As an agent calls: seldom enough for the cores to sleep, and for each write to wait for the log."""
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        port = free_port()
+        service = await enter(daemon_on(_config(bench, port), port))
+        ours = partial(_ask_warmline, await enter(http_client(service.address, HANDSHAKE)))
+        calls = {"write": echoing(ours, "echo"), "read": echoing(ours, "read")}
+        if bench.peers:
+            rust = await enter(http_client((await enter(_rust_gateway())).address, HANDSHAKE))
+            calls["rust"] = echoing(partial(_ask_through_wrapper, rust), "echo")
+        figures = await bench.interleave({name: _spaced(bench, call) for name, call in calls.items()})
+    return [
+        compare(
+            f"`/mcp`, a {kind} every {_PAUSE * 1000:.0f} ms, median",
+            "µs",
+            "median",
+            figures[kind],
+            _RUST_NAME,
+            figures.get("rust"),
+        )
+        for kind in ("read", "write")
+    ]
+
+
+def _spaced(bench, call):
+    async def sample():
+        times = []
+        for _ in range(2 if bench.quick else 15):
+            await asyncio.sleep(_PAUSE)
+            started = perf_counter()
+            await call()
+            times.append(perf_counter() - started)
+        return {"median": median(times)}
+
+    return sample
 
 
 async def stdio(bench):

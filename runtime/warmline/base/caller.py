@@ -8,6 +8,7 @@ import re
 import time
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from warmline.base.errors import Denied, InvalidRequest
 from warmline.base.values import matches
@@ -40,6 +41,7 @@ def unnamed_session() -> str:
     return f"mcp-{os.urandom(12).hex()}"
 
 
+@lru_cache(maxsize=1024)
 def is_unnamed_session(session: str | None) -> bool:
     return session is None or _UNNAMED_SESSION.fullmatch(session) is not None
 

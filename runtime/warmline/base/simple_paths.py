@@ -70,7 +70,7 @@ def _is_false(value: Json) -> bool:
 
 
 def _field(name: str) -> Search:
-    return lambda value: value.get(name) if hasattr(value, "get") else None
+    return lambda value: value.get(name) if isinstance(value, dict) else None
 
 
 def _index(index: int) -> Search:

@@ -25,13 +25,12 @@ from warmline.mcp.logs import LogListener
 from warmline.store.base import Partition
 from warmline.upstream.sending import Answered, LateReply, NeedsInput, NotSent, Sent, Unknown
 
-_NONCE = os.urandom(10).hex()
-_serials = count()
+_keys = count(int.from_bytes(os.urandom(10) + bytes(6)))
 
 
 def new_key() -> str:
     """A key for a write, which no other write of any daemon has."""
-    return f"{_NONCE}{next(_serials):012x}"
+    return next(_keys).to_bytes(16).hex()
 
 
 class Recorder(Protocol):

@@ -114,6 +114,11 @@ class LeanServer:
         self.handle = handle
         self.full_server = full_server
         self.connections: set[_LeanConnection] = set()
+        self.serving: set[_LeanConnection] = set()
+        """Those with a request in flight. Beside them, a connection leaves its work to the loop's next turn.
+
+        A turn's system calls then come together, and so does its Python, which keeps the caches warm.
+        """
         self.tasks = Tasks()
         self.busy_poll = BusyPoll()
         self._all_closed: asyncio.Event | None = None
@@ -123,6 +128,7 @@ class LeanServer:
 
     def forget(self, connection: _LeanConnection) -> None:
         self.connections.discard(connection)
+        self.serving.discard(connection)
         if self._all_closed and not self.connections:
             self._all_closed.set()
 
@@ -179,7 +185,13 @@ class _LeanConnection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._server.busy_poll.received()
         self._unread += data
-        self._serve_next()
+        if self._server.serving:
+            self._loop.call_soon(self._serve_next)
+        else:
+            self._serve_next()
+
+    def eof_received(self) -> None:
+        self._serve_next()  # What came with the end may still be waiting for its turn.
 
     def pause_writing(self) -> None:
         self._writing_paused = True
@@ -194,12 +206,22 @@ class _LeanConnection(asyncio.Protocol):
             self.transport.close()
 
     def send(self, data: bytes) -> None:
+        """Send a part of a response. That may stay open for hours, so it no longer counts as in flight."""
+        self._server.serving.discard(self)
         if not self.transport.is_closing():
             self.transport.write(data)
 
     def finish(self, data: bytes) -> None:
         """Send the last of a response."""
-        self.send(data)
+        self._server.serving.discard(self)
+        if self._server.serving:
+            self._loop.call_soon(self._finish, data)
+        else:
+            self._finish(data)
+
+    def _finish(self, data: bytes) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(data)
         self._exchange = None
         self._waiting = None
         self._last_used = time.monotonic()
@@ -240,6 +262,7 @@ class _LeanConnection(asyncio.Protocol):
             self._patience_timer = None
         self._unread = unread[end:]
         self._exchange = _LeanExchange(self, head, unread[head_end:end])
+        self._server.serving.add(self)
         # A proxy sends many callers' requests on one connection, and none may inherit another's trace.
         self._context.copy().run(self._serve, self._exchange)
 
@@ -259,7 +282,7 @@ class _LeanConnection(asyncio.Protocol):
         _log.error("request failed unexpectedly", exc_info=error)
         if not exchange.begun:
             exchange.refuse(500, Internal("This is a bug; the log has the details."))
-        self.transport.close()
+        self._loop.call_soon(self.transport.close)
 
     def _wait_for_rest(self) -> None:
         if not self._patience_timer:
