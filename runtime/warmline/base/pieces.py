@@ -7,6 +7,7 @@ long as it took. Finding where the members end is about ten times as quick as bu
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -20,6 +21,9 @@ from warmline.base.values import LARGE, Json
 _LEVELS = 10
 """Each level reads its bytes once more, so what lies deeper is decoded whole."""
 _FEW = 64
+_LONG = 16 * LARGE
+_BREATH = 0.001
+"""Seconds before each long hold of the GIL. Otherwise a small call would wait behind several in a row."""
 _OPENING = re.compile(rb"[ \t\r\n]*(?:(\{)|\[)")
 _members = Decoder(dict[str, Raw]).decode
 _elements = Decoder(list[Raw]).decode
@@ -27,6 +31,8 @@ _elements = Decoder(list[Raw]).decode
 
 def decode(data: bytes | Raw, piece: int = LARGE, levels: int = _LEVELS) -> Json:
     """As `values.decode`, building about `piece` bytes at once."""
+    if len(data) > _LONG:
+        time.sleep(_BREATH)
     opening = None
     if len(data) > 2 * piece and levels:
         opening = _OPENING.match(memoryview(data))

@@ -55,6 +55,8 @@ _INTERVAL = 0.1
 _PROMPT_BURST = 50
 _PROMPT_RATE = 20
 """Writes a second that are stored at once, after a burst. More would cost a busy daemon its throughput."""
+_QUICK = 0.002
+"""A write that ends sooner is stored only once, so its answer waits for one commit and not two."""
 _PATIENCE = 0.25
 """The longest that an answer waits for the log."""
 _RETRY = 1.0
@@ -177,8 +179,7 @@ class CallLog:
     async def follow_write(self, call: Call, tool: RegisteredTool, pending: Awaitable[Outcome]) -> Outcome:
         began = self.begin(call, tool)
         prompt = bool(began) and call.step is None and self._prompt_credit >= 0
-        if prompt:
-            self._flush_soon()
+        in_flight = self._loop.call_later(_QUICK, self._flush_soon) if prompt else None
         try:
             outcome = await pending
             entry = None
@@ -188,6 +189,8 @@ class CallLog:
                 return outcome
             self._note_end(call, tool, began, outcome, entry)
         finally:
+            if in_flight:
+                in_flight.cancel()
             self._running.pop(began, None)
         if prompt and not self._failing:
             with suppress(asyncio.CancelledError):  # The call is over, so there is nothing left to stop.
