@@ -10,6 +10,7 @@ import re
 import signal
 import sys
 from contextlib import ExitStack, closing
+from itertools import product
 
 import pytest
 
@@ -225,21 +226,36 @@ def test_progress_comes_before_the_result(running, meta):
     assert reply["result"].get("resultType") == ("complete" if meta else None)
 
 
+def send_together(line, calls):
+    """In one write to the socket. Returns once all are answered."""
+    requests = [
+        {"id": f"r{n}", "method": "tools.call", "params": {"tool": tool, "args": args}}
+        for n, (tool, args) in enumerate(calls)
+    ]
+    line.socket.sendall("".join(json.dumps(request) + "\n" for request in requests).encode())
+    while len(line.replies) < len(requests):
+        line.read()
+    line.replies.clear()
+
+
+def test_read_does_not_overtake_the_write_before_it(daemon, tmp_path):
+    """The write waits for the log, and so takes the dispatcher's way."""
+    shop = Shop(tmp_path)
+    line = daemon(settings(shop)).start()
+    line.ask("tools.list")
+    send_together(line, [("shop__put", {"value": 1}), ("shop__echo", {})])
+    assert [call["tool"] for call in shop.calls()] == ["put", "echo"]
+
+
 def test_each_call_of_a_burst_is_logged_once_with_how_it_ended(daemon, tmp_path):
     """Past its first writes, the log lets a burst go directly."""
     shop = Shop(tmp_path)
     line = daemon(settings(shop)).start()
     line.ask("tools.list")
     failing = {n for n in range(120) if n % 3 == 0}
-    requests = [
-        {"tool": f"shop__{tool}", "args": {"value": n, "fail_after_gate": n in failing}}
-        for n in range(120)
-        for tool in ("charge", "echo")
-    ]
-    burst = [{"id": f"r{n}", "method": "tools.call", "params": each} for n, each in enumerate(requests)]
-    line.socket.sendall("".join(json.dumps(message) + "\n" for message in burst).encode())
-    while len(line.replies) < len(burst):
-        line.read()
+    for tool, numbers in product(("charge", "echo"), (range(60), range(60, 120))):
+        calls = [(f"shop__{tool}", {"value": n, "fail_after_gate": n in failing}) for n in numbers]
+        send_together(line, calls)
     calls = line.ask("calls.list", limit=1000)["calls"]
     assert sorted((call["tool"], call["args"]["value"], call["status"]) for call in calls) == [
         (f"shop__{tool}", n, "tool_error" if n in failing else "succeeded")

@@ -44,6 +44,8 @@ class RequestHandler:
         self.count = 0
         self.in_flight = 0
         self.failures: Counter[str] = Counter()
+        self._unstarted = 0
+        """Admitted requests whose tasks have yet to take their first turn."""
         self._drained: asyncio.Event | None = None
         """None until `drain` is called."""
 
@@ -75,7 +77,8 @@ class RequestHandler:
         if type(result) is not CoroutineType:
             return result
         self.in_flight += 1
-        return self.follow(name, result)
+        self._unstarted += 1
+        return self.follow(name, result, is_new=True)
 
     def refuse_new_work(self) -> None:
         self._drained = self._drained or asyncio.Event()
@@ -110,8 +113,16 @@ class RequestHandler:
             )
 
     def enter(self) -> bool:
-        """Count a request that is served past `admit`, unless that would refuse or log it."""
-        if self._drained or self._logs_every_request or self.in_flight >= self._max_in_flight:
+        """Count a request that passes `admit` by, unless that would refuse or log it.
+
+        Nor may it overtake one that came first: servers get calls in the order in which they were made.
+        """
+        if (
+            self._unstarted
+            or self._drained
+            or self._logs_every_request
+            or self.in_flight >= self._max_in_flight
+        ):
             return False
         self.count += 1
         self.in_flight += 1
@@ -123,8 +134,9 @@ class RequestHandler:
         if self._drained and not self.in_flight:
             self._drained.set()
 
-    async def follow(self, name: str, work: Awaitable[Json]) -> Json:
+    async def follow(self, name: str, work: Awaitable[Json], *, is_new: bool = False) -> Json:
         """The rest of a request that is counted as in flight."""
+        self._unstarted -= is_new
         try:
             return await work
         except WarmlineError as error:

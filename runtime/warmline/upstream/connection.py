@@ -138,9 +138,12 @@ class Connection:
             params = params | {"_meta": params.get("_meta", {}) | {"progressToken": token}}
         try:
             request_id, reply = client.request(request.method, params, request.input)
-        except BaseException:
+        except WarmlineError:
             client.unfollow_progress(token)
             raise
+        except Exception as error:  # Only an error that was foreseen proves that nothing has left.
+            request_id, reply = 0, self._loop.create_future()
+            reply.set_exception(error)
         self._deadlines.add(reply, request.deadline)
         self._inputs.begin(request_id, request, reply)
         return Attempt(self, request, request_id, reply, token)

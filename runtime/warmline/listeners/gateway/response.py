@@ -197,6 +197,7 @@ class ResponseChannel:
     def abandon(self) -> None:
         """The response has ended with no reply."""
         self._ended = True
+        self._exchange.on_disconnect = None
         self._peer.lose(_ENDED)
         if self._stateless:
             self._peer.cancel(self._request_id)
