@@ -226,6 +226,16 @@ def test_progress_comes_before_the_result(running, meta):
     assert reply["result"].get("resultType") == ("complete" if meta else None)
 
 
+@pytest.mark.parametrize("tool", ["echo", "write_echo"])
+def test_reply_that_comes_twice_ends_the_call_once(serve, quirky, way, tool):
+    line = serve(WAYS[way], quirky=quirky.server())
+    line.ask("tools.list")
+    line.socket.settimeout(10)
+    assert line.value(f"quirky__{tool}", value=1, twice=True) == 1
+    assert line.ask("status")["servers"]["quirky"]["in_flight"] == 0
+    assert line.replies == {}
+
+
 def send_together(line, calls):
     """In one write to the socket. Returns once all are answered."""
     requests = [

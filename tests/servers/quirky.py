@@ -86,7 +86,8 @@ BUILT_IN += [{"name": f"write_{name}", "inputSchema": {}} for name in NAMES]
 
 class Conversation:
     """Any call also takes `gate` (wait for that file), `block` (reading nothing meanwhile), `id_last`,
-    and `raw`: JSON text, or msgpack in hex, that stands for the value unchecked."""
+    `raw`: JSON text, or msgpack in hex, that stands for the value unchecked,
+    and over stdio `twice`: the reply comes two times in one write."""
 
     def __init__(self, write, encode, headers=None):
         self.write, self.encode, self.headers = write, encode, headers
@@ -96,12 +97,12 @@ class Conversation:
             with open(OPTIONS["tools"]) as file:
                 self.extra = json.load(file)
 
-    def send(self, message, raw=None):
+    def send(self, message, raw=None, twice=False):
         data = self.encode({"jsonrpc": "2.0", **message})
         if raw:
             data = data.replace(self.encode(HOLE), raw if isinstance(data, str) else bytes.fromhex(raw))
         with LOCK:
-            self.write(data)
+            self.write(f"{data}\n{data}" if twice else data)
 
     def announce(self):
         if self.listening:
@@ -154,6 +155,7 @@ class Conversation:
         args, name = params["arguments"], params["name"].removeprefix("write_")
         wait_for(args.pop("gate", None))
         id_last, raw = args.pop("id_last", False), args.pop("raw", None)
+        twice = args.pop("twice", False)
         value = (
             getattr(Tools(self), name)(**args)
             if name in NAMES and not OPTIONS.get("bare")
@@ -162,7 +164,8 @@ class Conversation:
         result = {"content": [], "structuredContent": {"result": value}, "_meta": {"warmline/wrapped": True}}
         if name == "result":
             result = value
-        self.send({"result": result, "id": request} if id_last else {"id": request, "result": result}, raw)
+        reply = {"result": result, "id": request} if id_last else {"id": request, "result": result}
+        self.send(reply, raw, twice)
 
 
 def serve_stdio():

@@ -110,7 +110,7 @@ class InputRouter:
     def end_if_unasked(self, call_id: Id) -> bool:
         if call_id in self._asking:
             return False
-        del self._calls[call_id]
+        self._calls.pop(call_id, None)  # A second reply to it has taken it out already.
         return True
 
     def end(self, call_id: Id, request: BackendRequest, sent: Sent | None) -> Sent | None:
