@@ -254,6 +254,23 @@ def test_a_client_that_leaves_cancels_its_call_and_what_it_had_queued(connect, s
     assert shop.values("echo")[calls:] == ["held", "later"]
 
 
+@pytest.mark.parametrize("server", ["lean"])
+@pytest.mark.parametrize("site", ["http"], indirect=True)
+def test_a_probe_that_closes_its_sending_half_is_answered_beside_a_call(connect, site):
+    shop = site[0]
+    calls = len(shop.calls("echo"))
+    busy = connect()
+    busy.send(request(echo("held", gate="probed")))
+    shop.received("echo", calls + 1)
+    for _ in range(20):
+        probe = connect()
+        probe.send(request(b"", start="GET /healthz HTTP/1.1"))
+        probe.socket.shutdown(socket.SHUT_WR)
+        assert probe.reader.read().startswith(b"HTTP/1.1 200 ")
+    shop.open("probed")
+    assert busy.text() == "held"
+
+
 @pytest.mark.parametrize("site", ["http"], indirect=True)
 def test_a_client_that_does_not_read_is_not_read_from_and_loses_nothing(connect):
     connection = connect()

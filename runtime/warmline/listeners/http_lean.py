@@ -157,6 +157,8 @@ class _LeanConnection(asyncio.Protocol):
         self._context = contextvars.copy_context()
         self._parser = _HeadParser()
         self._unread = b""
+        self._unsent: bytes | None = None
+        """The last of a response, while it waits for its turn."""
         self._exchange: _LeanExchange | None = None
         self._waiting: asyncio.Task[None] | None = None
         self._last_used = time.monotonic()
@@ -191,7 +193,9 @@ class _LeanConnection(asyncio.Protocol):
             self._serve_next()
 
     def eof_received(self) -> None:
-        self._serve_next()  # What came with the end may still be waiting for its turn.
+        """The transport closes next, so a request or a response that waits for its turn gets it now."""
+        self._serve_next()
+        self._finish()
 
     def pause_writing(self) -> None:
         self._writing_paused = True
@@ -214,12 +218,17 @@ class _LeanConnection(asyncio.Protocol):
     def finish(self, data: bytes) -> None:
         """Send the last of a response."""
         self._server.serving.discard(self)
+        self._unsent = data
         if self._server.serving:
-            self._loop.call_soon(self._finish, data)
+            self._loop.call_soon(self._finish)
         else:
-            self._finish(data)
+            self._finish()
 
-    def _finish(self, data: bytes) -> None:
+    def _finish(self) -> None:
+        data = self._unsent
+        if data is None:
+            return
+        self._unsent = None
         if not self.transport.is_closing():
             self.transport.write(data)
         self._exchange = None
