@@ -115,7 +115,7 @@ class RequestHandler:
     def enter(self) -> bool:
         """Count a request that passes `admit` by, unless that would refuse or log it.
 
-        Nor may it overtake one that came first: servers get calls in the order in which they were made.
+        Nor may it overtake one that came just before it, as a read would the write that it follows.
         """
         if (
             self._unstarted
