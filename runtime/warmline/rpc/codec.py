@@ -19,8 +19,8 @@ from warmline.rpc.framing import EDGE, Oversized
 
 _BIG_INTEGER = 1
 _CONTAINER_TAGS = bytes([*range(0x80, 0xA0), *range(0xDC, 0xE0)])
-_CHECKED_TAGS = b"\xca\xcb\x00"
-"""Those of floats, and the length of empty binary data. The unpacker can refuse all else that is not JSON."""
+_CHECKED_TAGS = b"\xc4\xc5\xc6\xca\xcb"
+"""Those of binary data and floats. The unpacker can refuse all else that is not JSON."""
 _PLAIN_BYTES = bytes(range(256)).translate(None, _CONTAINER_TAGS + _CHECKED_TAGS)
 _pack_checked = msgspec.msgpack.Encoder().encode
 _TOO_DEEP = "A value is nested too deeply. Flatten it, or raise limits.depth."
@@ -169,7 +169,7 @@ class _Msgpack(_ClientMsgpack):
             tags = data.translate(None, _PLAIN_BYTES)
             if len(tags) <= depth and not tags.strip(_CONTAINER_TAGS):
                 try:
-                    return msgpack.unpackb(data, max_bin_len=0, max_ext_len=0)
+                    return msgpack.unpackb(data, ext_hook=_unpack_big_integer, max_ext_len=0)
                 except ValueError:
                     pass
         values.check(message := _unpack(data), depth)
