@@ -5,9 +5,11 @@ import random
 import threading
 import time
 from collections import Counter
+from contextlib import closing
 
 from tests.harness import Failure, Line
 from tests.soak import depot
+from tests.soak.assistant import Assistant
 
 SERVERS = ("east", "west")
 LOST = ("outcome_unknown", "unavailable")
@@ -26,7 +28,7 @@ class Client:
 
     def work(self):
         acts = [self.read] * 4 + [self.write, self.keyed, self.handle, self.plan, self.rollback]
-        acts += [self.turn] * 3 + [self.visit]
+        acts += [self.turn] * 3 + [self.visit, self.gateway, self.gateway]
         self.line = Line(self.soak.socket)
         try:
             while not self.soak.over.wait(self.random.uniform(0, 2 * self.soak.pause)):
@@ -180,3 +182,13 @@ class Client:
         self.line.send("tools.call", tool=self.tool("count"), args={"cell": self.cell}, fresh=True)
         self.line.close()
         self.line = Line(self.soak.socket)
+
+    def gateway(self):
+        """A write and a read, in a session of their own at `/mcp`."""
+        line = self.name()
+        with closing(Assistant(self.soak.url)) as assistant:
+            assistant.begin()
+            assert assistant.text(self.tool("put"), cell=self.cell, line=line) == line
+            self.landed(line)
+            counted = int(assistant.text(self.tool("count"), cell=self.cell))
+            assert self.acknowledged <= counted <= len(self.lines()), f"stale or wrong: {counted}"

@@ -56,7 +56,8 @@ class Soak:
         try:
             line = self.daemon.start()
             line.ask("tools.list")
-            self._load(line.ask("status")["url"], seconds, show)
+            self.url = line.ask("status")["url"]
+            self._load(seconds, show)
             self.counts["daemon's CPU seconds"] = round(sum(self._process().cpu_times()[:2]))
         finally:
             self.daemon.close()
@@ -66,7 +67,7 @@ class Soak:
     def _process(self):
         return psutil.Process(self.daemon.process.pid)
 
-    def _load(self, url, seconds, show):
+    def _load(self, seconds, show):
         with ThreadPoolExecutor(len(self.clients) + 1) as threads:
             work = [threads.submit(job) for job in (self._disturb, *(each.work for each in self.clients))]
             began = time.monotonic()
@@ -74,19 +75,19 @@ class Soak:
                 while time.monotonic() - began < seconds:
                     if wait(work, max(seconds / _SAMPLES, 1), FIRST_EXCEPTION).done:
                         break
-                    self.samples.append(self._sample(url))
+                    self.samples.append(self._sample())
                     show(time.monotonic() - began, self.samples[-1])
             finally:
                 self.over.set()
         for each in work:
             each.result()
 
-    def _sample(self, url):
+    def _sample(self):
         """Taken in a lull, so that it shows what is left behind and not how busy the machine is."""
         with self.gate, ExitStack() as lull:
             for client in self.clients:
                 lull.enter_context(client.acting)
-            return gauges.sample(self.daemon.process.pid, url)
+            return gauges.sample(self.daemon.process.pid, self.url)
 
     def _disturb(self):
         line = self.daemon.connect()

@@ -8,7 +8,7 @@ from tests.soak.soak import Soak
 def test_mixed_load_gets_right_answers_through_kills_and_reloads(tmp_path):
     counts = Soak(tmp_path, clients=20, rate=100, upset=0.8).run(seconds=4)
 
-    assert counts["kills"] and counts["writes made once"] and counts["turn"]
+    assert counts["kills"] and counts["writes made once"] and counts["turn"] and counts["gateway"]
 
 
 def test_steady_growth_is_found_and_warm_up_is_not():
