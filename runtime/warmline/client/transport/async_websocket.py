@@ -90,7 +90,9 @@ class AsyncWebSocket(AsyncConnection):
         await asyncio.wait([self._reader])
 
     def _abort(self) -> None:
-        self._websocket.transport.abort()
+        # In early releases of Python 3.11, this raises for a TLS transport that both ends have closed.
+        with suppress(AttributeError):
+            self._websocket.transport.abort()
 
     async def _read(self) -> None:
         try:
