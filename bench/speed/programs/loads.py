@@ -109,6 +109,22 @@ def hidden_state(client, folder):
     return lambda: all(turn() for _ in range(20))
 
 
+def outgrown_windows(client, folder):
+    socket = locate(folder / "warmline.yaml").socket
+
+    def agent(n):
+        with warmline.connect(socket=socket, namespace=f"agent-{n}") as own:
+            session = own.session(f"chat-{next(serial)}")
+            for _ in range(4):
+                notes = [f"Order ORD-{next(serial):05} left depot {k} on day {n}." for k in range(40)]
+                session.append({"role": "user", "content": "Where are my orders?"})
+                session.append({"role": "assistant", "content": " ".join(notes)})
+            session.append({"role": "user", "content": "Go on."})
+            return 0 < session.assemble(budget=1500).tokens.total <= 1500
+
+    return lambda: all(at_once(32, agent))
+
+
 def erasure(client, folder):
     fill_state(client, 40_000, "x" * 900)
 

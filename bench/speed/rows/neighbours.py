@@ -27,6 +27,7 @@ _LOADS = {
     "full_memo": "an overflowing memo",
     "shared_arguments": "300 writes of 100 KB",
     "hidden_state": "assemblies over 5,000 keys",
+    "outgrown_windows": "32 assemblies over their budgets",
     "erasure": "erasure in a 40 MB store",
     "many_runs": "listings of 40,000 runs",
     "many_connections": "1,100 new connections",

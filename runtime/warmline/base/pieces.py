@@ -16,6 +16,7 @@ from msgspec import Raw
 from msgspec.json import Decoder
 
 from warmline.base import values
+from warmline.base.turns import give_way
 from warmline.base.values import LARGE, Json
 
 _LEVELS = 10
@@ -31,6 +32,7 @@ _elements = Decoder(list[Raw]).decode
 
 def decode(data: bytes | Raw, piece: int = LARGE, levels: int = _LEVELS) -> Json:
     """As `values.decode`, building about `piece` bytes at once."""
+    give_way()
     if len(data) > _LONG:
         time.sleep(_BREATH)
     opening = None
@@ -98,6 +100,7 @@ def _slices(value: list[Json] | dict[str, Json], notation: Notation) -> Iterator
     members = iter(value.items() if isinstance(value, dict) else value)
     count = 1
     while chosen := list(islice(members, count)):
+        give_way()
         data = notation.encode(dict(chosen) if is_object else chosen)
         opening, closing = notation.ends(is_object, len(chosen))
         yield data[len(opening) : len(data) - len(closing)]

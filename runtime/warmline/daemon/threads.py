@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from warmline.base.caller import working_for
+from warmline.base.turns import taking_turns
 
 T = TypeVar("T")
 
@@ -36,7 +37,7 @@ class NamespaceThreads(ThreadPoolExecutor):
             idle = [name for name in self._pools if name not in self._unfinished]
         for name in idle[:-_MOST_IDLE]:
             self._pools.pop(name).shutdown(wait=False)
-        future = pool.submit(fn, *args, **kwargs)
+        future = pool.submit(taking_turns, partial(fn, *args, **kwargs))
         future.add_done_callback(partial(self._finished, namespace))
         return future
 

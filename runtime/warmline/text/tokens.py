@@ -14,6 +14,7 @@ from contextvars import ContextVar
 from functools import cache, lru_cache
 from math import ceil
 
+from warmline.base.turns import give_way
 from warmline.base.values import Json, as_text
 from warmline.text.character_costs import SPELLED_OUT, character_cost
 
@@ -72,6 +73,7 @@ def estimate(text: str) -> int:
     hundredths = 0
     # In chunks, since a search keeps the interpreter until it finds something.
     for start in range(0, len(text), _CHUNK):
+        give_way()
         hundredths += count(text[start : start + _CHUNK])
     return ceil(hundredths / 100)
 

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
+from warmline.base.turns import give_way
 from warmline.text.folding import fold, is_mark, spellings
 from warmline.text.stop_words import ENGLISH, STOP_WORDS
 
@@ -78,6 +79,7 @@ def encodable(text: str) -> str:
 
 def _written_words(text: str) -> list[str]:
     """Each with its marks. A run of an unspaced script counts as one."""
+    give_way()
     text = _MARK_OR_SYMBOL.sub(_space_unless_in_word, text)
     text = unicodedata.normalize("NFKC", text)
     text = _RUN.sub(r" \g<0> ", _with_camel_parts(text))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
+from warmline.base.turns import give_way
 from warmline.results.fitting import CUT
 from warmline.text import cues
 
@@ -41,6 +42,7 @@ def sentences(text: str) -> list[str]:
     """The text in pieces of one line and a bounded length each."""
     found = []
     for line in text.splitlines():
+        give_way()
         for sentence in _BREAK.split(" ".join(line.split())):
             found += _wrap(sentence)
     return [sentence for sentence in found if any(map(str.isalnum, sentence))]
@@ -61,6 +63,7 @@ def clip(text: str, most: int) -> str:
 
 
 def terms(text: str) -> list[str]:
+    give_way()
     return _TERM.findall(text)
 
 
@@ -71,7 +74,7 @@ def is_code(term: str) -> bool:
 
 
 def codes(text: str) -> list[str]:
-    return list(filter(is_code, _TERM.findall(text)))
+    return list(filter(is_code, terms(text)))
 
 
 def particulars(text: str) -> list[str]:
