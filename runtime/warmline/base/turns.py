@@ -22,19 +22,19 @@ LAPSE_SECONDS = 0.2
 """How long the next in line waits for a thread that does not give way."""
 
 
-class _Turn:
+class _ThreadTurn:
     def __init__(self) -> None:
         self.begun = threading.Event()
         self.ended = threading.Event()
 
 
-class _Line:
+class _TurnLine:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._last: _Turn | None = None
+        self._last: _ThreadTurn | None = None
 
-    def wait(self) -> _Turn:
-        turn = _Turn()
+    def wait(self) -> _ThreadTurn:
+        turn = _ThreadTurn()
         with self._lock:
             ahead, self._last = self._last, turn
         if ahead:
@@ -44,11 +44,11 @@ class _Line:
         return turn
 
 
-class _Job(threading.local):
+class _ThreadClock(threading.local):
     look_at = math.inf
     """The slice cannot end sooner than this. The wall's clock is far cheaper to read than the processor's."""
     slice_ends = 0.0
-    turn: _Turn | None = None
+    turn: _ThreadTurn | None = None
 
     def begin_slice(self, seconds: float) -> None:
         self.slice_ends = thread_time() + seconds
@@ -60,28 +60,28 @@ class _Job(threading.local):
             self.turn = None
 
 
-_line = _Line()
-_job = _Job()
+_line = _TurnLine()
+_clock = _ThreadClock()
 
 
 def taking_turns(work: Callable[[], T]) -> T:
     """Do the work in this thread, which may then wait wherever the work calls `give_way`."""
-    _job.begin_slice(FREE_SECONDS)
+    _clock.begin_slice(FREE_SECONDS)
     try:
         return work()
     finally:
-        _job.look_at = math.inf
-        _job.end_turn()
+        _clock.look_at = math.inf
+        _clock.end_turn()
 
 
 def give_way() -> None:
     """For the inner steps of long work. Outside `taking_turns` it does nothing."""
-    if monotonic() < _job.look_at:
+    if monotonic() < _clock.look_at:
         return
-    left = _job.slice_ends - thread_time()
+    left = _clock.slice_ends - thread_time()
     if left > 0:
-        _job.look_at = monotonic() + left
+        _clock.look_at = monotonic() + left
         return
-    _job.end_turn()
-    _job.turn = _line.wait()
-    _job.begin_slice(SLICE_SECONDS)
+    _clock.end_turn()
+    _clock.turn = _line.wait()
+    _clock.begin_slice(SLICE_SECONDS)
