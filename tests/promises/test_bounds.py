@@ -184,13 +184,14 @@ def test_memo_drops_the_least_recently_used(capped):
 
 
 @shows("The [call log](calls.md)")
-@pytest.mark.parametrize("tool", ["shop__echo", "shop__charge"], ids=["reads", "writes"])
-def test_call_log_drops_the_oldest_past_half_its_size(capped, tool):
+@pytest.mark.parametrize(("tool", "least"), [("shop__echo", 8), ("shop__charge", 4)], ids=["reads", "writes"])
+def test_call_log_drops_the_oldest_past_half_its_size(capped, tool, least):
+    """A write that takes a while is stored twice: as it begins, and as it ends."""
     _, line = capped(limits={"calls": "128KB"})
     for number in range(60):
         line.call(tool, {"value": number, "padding": "x" * 4000})
     kept = [call["args"]["value"] for call in line.ask("calls.list")["calls"]]
-    assert 8 <= len(kept) <= 16
+    assert least <= len(kept) <= 16
     assert sorted(kept) == list(range(60 - len(kept), 60))
 
 
