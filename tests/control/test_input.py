@@ -44,6 +44,10 @@ def servers(tmp_path_factory):
         yield {"old": old, "new": {"url": f"http://127.0.0.1:{port}/mcp", "tools": RULES}}
 
 
+def logged_eras(daemon):
+    return {entry["server"]: entry["protocol"] for entry in daemon.log() if "protocol" in entry}
+
+
 @pytest.fixture(scope="module")
 def running(tmp_path_factory, servers):
     with ExitStack() as stack:
@@ -53,7 +57,8 @@ def running(tmp_path_factory, servers):
         daemon.line = daemon.start()
         until(lambda: all(each["state"] == "ready" for each in daemon.line.ask("status")["servers"].values()))
         daemon.url = daemon.line.ask("status")["url"]
-        eras = {entry["server"]: entry["protocol"] for entry in daemon.log() if "protocol" in entry}
+        until(lambda: logged_eras(daemon).keys() >= set(ERAS), "both servers to be in the log")
+        eras = logged_eras(daemon)
         assert (eras["old"], eras["new"]) == ("2025-11-25", "2026-07-28")
         yield daemon
     assert [entry for entry in daemon.log() if "exception" in entry] == []
