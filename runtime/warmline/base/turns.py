@@ -1,6 +1,6 @@
 """Threads that compute for long do so one at a time.
 
-They share one interpreter, so they lose nothing by it. But the loop has to win the interpreter back after
+They share one interpreter, so they lose little by it. But the loop has to win the interpreter back after
 each system call, and with every thread that competes for it, that takes longer.
 """
 
